@@ -1,0 +1,1 @@
+//! Embedding lookups from tables larger than memory.
