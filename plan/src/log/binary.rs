@@ -1,0 +1,80 @@
+//! MaxEmbed's binary log: `u64 N, u64 C, u64 offset[N + 1], u32 id[offset[N]]`, little-endian.
+
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use super::{LogFormat, QueryLog};
+use crate::{Error, Location};
+
+/// `file_bytes` is `None` for a pipe. Either way, memory grows only as data arrives.
+pub(super) fn read(
+    input: impl Read,
+    path: &Path,
+    file_bytes: Option<u64>,
+) -> Result<QueryLog, Error> {
+    let malformed =
+        |cause: String| Location::file(path).malformed(format!("the binary query log {cause}"));
+    let cut_short = |error: io::Error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => {
+            malformed("ends before its counts say; it may be cut short".into())
+        }
+        _ => Error::reading(path)(error),
+    };
+    let mut input = BufReader::with_capacity(1 << 16, input);
+    let mut log = QueryLog::empty(Some(path));
+    log.format = LogFormat::MaxEmbedBinary;
+
+    let mut next_u64 = || next(&mut input).map(u64::from_le_bytes).map_err(cut_short);
+    let (queries, rows, _first_offset) = (next_u64()?, next_u64()?, next_u64()?);
+    let index_bytes = 24 + 8 * u128::from(queries);
+    if let Some(bytes) = file_bytes.filter(|&bytes| u128::from(bytes) < index_bytes) {
+        return Err(malformed(format!(
+            "claims {queries} queries, too many for its {bytes} bytes"
+        )));
+    }
+
+    let mut ids = 0;
+    for query in 0..queries {
+        let end = next_u64()?;
+        if end < ids {
+            return Err(malformed(format!(
+                "has offsets that go back, from {ids} to {end} at query {query}"
+            )));
+        }
+        log.offsets.push(end);
+        ids = end;
+    }
+    let needed = index_bytes + 4 * u128::from(ids);
+    if let Some(bytes) = file_bytes.filter(|&bytes| u128::from(bytes) != needed) {
+        return Err(malformed(format!(
+            "has {bytes} bytes, but its {queries} queries and {ids} ids need {needed}"
+        )));
+    }
+
+    for _ in 0..ids {
+        log.ids.push(
+            next(&mut input)
+                .map(u32::from_le_bytes)
+                .map_err(cut_short)?,
+        );
+    }
+    if input
+        .bytes()
+        .next()
+        .transpose()
+        .map_err(Error::reading(path))?
+        .is_some()
+    {
+        return Err(malformed(format!(
+            "goes on after the last of its {ids} ids"
+        )));
+    }
+    log.rows = rows;
+    log.check_ids(rows)?;
+    Ok(log)
+}
+
+fn next<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes).map(|()| bytes)
+}

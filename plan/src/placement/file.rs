@@ -1,0 +1,144 @@
+//! MaxEmbed's placement file, `u64 C, u64 T, i32 start[C], i32 count[C], i32 page[T]` in
+//! little-endian order, and the list of pinned ids beside it.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::{MAX_COPIES, Placement};
+use crate::{Error, Location, QueryLog, index, narrow};
+
+fn pinned_path(path: &Path) -> PathBuf {
+    path.with_added_extension("pinned")
+}
+
+pub(super) fn read(path: &Path) -> Result<Placement, Error> {
+    let malformed = |cause: String| Location::file(path).malformed(cause);
+    let file = File::open(path).map_err(Error::reading(path))?;
+    let metadata = file.metadata().map_err(Error::reading(path))?;
+    if !metadata.is_file() {
+        return Err(malformed("a placement must be a regular file".into()));
+    }
+    let bytes = metadata.len();
+    if bytes < 16 {
+        return Err(malformed(format!(
+            "not a placement: {bytes} bytes are too few for its header"
+        )));
+    }
+    let mut input = BufReader::with_capacity(1 << 16, file);
+    let mut header = [[0; 8]; 2];
+    input
+        .read_exact(header.as_flattened_mut())
+        .map_err(Error::reading(path))?;
+    let [rows, total] = header.map(u64::from_le_bytes);
+    if rows.max(total) > MAX_COPIES as u64 {
+        return Err(malformed(format!(
+            "not a placement: its header claims {rows} rows and {total} copies"
+        )));
+    }
+    let needed = 16 + 8 * rows + 4 * total;
+    if needed != bytes {
+        return Err(malformed(format!(
+            "cut short, or not a placement: {rows} rows and {total} copies need {needed} bytes, not {bytes}"
+        )));
+    }
+
+    let mut next = |count| words(&mut input, index(count)).map_err(Error::reading(path));
+    let (firsts, counts, pages) = (next(rows)?, next(rows)?, next(total)?);
+    let mut starts = Vec::with_capacity(firsts.len() + 1);
+    let mut copies = Vec::with_capacity(pages.len());
+    starts.push(0);
+    for (row, (first, count)) in firsts.into_iter().zip(counts).enumerate() {
+        // Lists that overlap could otherwise add up to far more than the file holds.
+        let own = pages
+            .get(first as usize..)
+            .and_then(|rest| rest.get(..count as usize));
+        let Some(own) = own.filter(|own| copies.len() + own.len() <= pages.len()) else {
+            return Err(malformed(format!(
+                "row {row} claims {count} pages from position {first}, but the file lists {total} in all"
+            )));
+        };
+        copies.extend_from_slice(own);
+        starts.push(narrow(copies.len()));
+    }
+    Placement::new(starts, copies, read_pinned(&pinned_path(path), rows)?).map_err(malformed)
+}
+
+fn words(input: &mut impl Read, count: usize) -> io::Result<Vec<u32>> {
+    let mut words = vec![[0; 4]; count];
+    input.read_exact(words.as_flattened_mut())?;
+    Ok(words.into_iter().map(u32::from_le_bytes).collect())
+}
+
+fn read_pinned(path: &Path, rows: u64) -> Result<Vec<u32>, Error> {
+    use io::ErrorKind::{InvalidFilename, NotFound};
+    match QueryLog::read(path, Some(rows)) {
+        Err(Error::Io { cause, .. }) if matches!(cause.kind(), NotFound | InvalidFilename) => {
+            Ok(Vec::new())
+        }
+        list => Ok(list?.ids().to_vec()),
+    }
+}
+
+pub(super) fn write(placement: &Placement, path: &Path) -> Result<(), Error> {
+    let pinned_path = pinned_path(path);
+    let pages = stage(path, |out| {
+        out.write_all(&u64::from(placement.rows()).to_le_bytes())?;
+        out.write_all(&(placement.copies.len() as u64).to_le_bytes())?;
+        let firsts = placement.starts.windows(2).map(|span| span[0]);
+        let counts = placement.starts.windows(2).map(|span| span[1] - span[0]);
+        let mut words = firsts.chain(counts).chain(placement.copies.iter().copied());
+        words.try_for_each(|word| out.write_all(&word.to_le_bytes()))
+    })
+    .map_err(Error::writing(path))?;
+    let pinned = (!placement.pinned.is_empty())
+        .then(|| {
+            stage(&pinned_path, |out| {
+                placement
+                    .pinned
+                    .iter()
+                    .try_for_each(|id| writeln!(out, "{id}"))
+            })
+        })
+        .transpose()
+        .map_err(Error::writing(&pinned_path))?;
+
+    // Two files cannot change at once. In this order a crash may leave a placement without its
+    // list, which gives the same rows, but never with another placement's.
+    if pinned_path.is_symlink() || pinned_path.exists() {
+        fs::remove_file(&pinned_path).map_err(Error::writing(&pinned_path))?;
+    }
+    pages
+        .persist(path)
+        .map_err(|failure| Error::writing(path)(failure.error))?;
+    if let Some(pinned) = pinned {
+        pinned
+            .persist(&pinned_path)
+            .map_err(|failure| Error::writing(&pinned_path)(failure.error))?;
+    }
+    Ok(())
+}
+
+/// Writes a synced file beside `path`, which is deleted unless it is given that name.
+fn stage(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> io::Result<NamedTempFile> {
+    // A rename would put the new file in place of a device or a pipe.
+    if fs::metadata(path).is_ok_and(|old| !old.is_file()) {
+        return Err(io::Error::other("it exists and is not a regular file"));
+    }
+    let folder = path
+        .parent()
+        .ok_or_else(|| io::Error::other("it is not a file name"))?;
+    // Created by hand so that the umask decides who may read it, as for any other output.
+    let file = tempfile::Builder::new()
+        .prefix(".tilefeed-")
+        .make_in(folder, |name| File::create_new(name))?;
+    let mut out = BufWriter::with_capacity(1 << 16, file.as_file());
+    fill(&mut out)?;
+    out.into_inner()?.sync_all()?;
+    Ok(file)
+}
