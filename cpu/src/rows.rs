@@ -1,0 +1,125 @@
+//! The shape of a stored row, and a borrowed run of such rows.
+
+use core::fmt;
+
+use crate::{Codec, Error};
+
+/// The codec and width of a table's rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RowFormat {
+    codec: Codec,
+    width: usize,
+    row_bytes: usize,
+}
+
+impl RowFormat {
+    /// Describes rows of `width` values.
+    ///
+    /// # Errors
+    ///
+    /// If `width` is zero, or so large that no slice could hold one decoded row.
+    pub const fn new(codec: Codec, width: usize) -> Result<Self, Error> {
+        if width == 0 {
+            return Err(Error::ZeroWidth);
+        }
+        if width > isize::MAX.unsigned_abs() / size_of::<f32>() {
+            return Err(Error::RowTooWide { codec, width });
+        }
+        Ok(Self {
+            codec,
+            width,
+            row_bytes: width * codec.value_bytes(),
+        })
+    }
+
+    /// How the values are stored.
+    pub const fn codec(self) -> Codec {
+        self.codec
+    }
+
+    /// Values in a row.
+    pub const fn width(self) -> usize {
+        self.width
+    }
+
+    /// Bytes in a stored row.
+    pub const fn row_bytes(self) -> usize {
+        self.row_bytes
+    }
+}
+
+/// Stored rows that follow one another with no gaps, at any alignment.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    format: RowFormat,
+    bytes: &'a [u8],
+    count: usize,
+}
+
+impl<'a> Rows<'a> {
+    /// Views `bytes` as rows of `format`.
+    ///
+    /// # Errors
+    ///
+    /// If `bytes` is not a whole number of rows.
+    pub const fn new(format: RowFormat, bytes: &'a [u8]) -> Result<Self, Error> {
+        let row_bytes = format.row_bytes;
+        if !bytes.len().is_multiple_of(row_bytes) {
+            return Err(Error::PartialRow {
+                bytes: bytes.len(),
+                row_bytes,
+            });
+        }
+        Ok(Self {
+            format,
+            bytes,
+            count: bytes.len() / row_bytes,
+        })
+    }
+
+    /// The codec and width of each row.
+    pub const fn format(self) -> RowFormat {
+        self.format
+    }
+
+    /// How many rows there are.
+    pub const fn count(self) -> usize {
+        self.count
+    }
+
+    pub(crate) const fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    pub(crate) fn row(self, pick: u32) -> &'a [u8] {
+        &self.bytes[pick as usize * self.format.row_bytes..][..self.format.row_bytes]
+    }
+
+    /// Checks that each pick names a row. Errors number the picks from `first_position`.
+    #[inline]
+    pub(crate) fn check_picks(self, picks: &[u32], first_position: usize) -> Result<(), Error> {
+        let Ok(limit) = u32::try_from(self.count) else {
+            return Ok(());
+        };
+        // Good input is the case to make fast: a scan with no early exit is vectorised.
+        if !picks.iter().fold(false, |bad, &pick| bad | (pick >= limit)) {
+            return Ok(());
+        }
+        let index = picks.iter().take_while(|&&pick| pick < limit).count();
+        Err(Error::PickOutOfRange {
+            position: first_position + index,
+            pick: picks[index],
+            rows: self.count,
+        })
+    }
+}
+
+/// Leaves out the bytes, which may run to gigabytes.
+impl fmt::Debug for Rows<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows")
+            .field("format", &self.format)
+            .field("count", &self.count)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,64 @@
+//! Decoding and encoding with no arithmetic between.
+
+#![allow(unsafe_code)]
+
+use super::{CACHE_LINE, Simd, decode::Decode};
+use crate::{Codec, Rows, reference};
+
+/// How many picks ahead a row is asked for.
+const LOOKAHEAD: usize = 8;
+/// How much of it. The hardware's own prefetcher follows a longer row.
+const PREFETCH_BYTES: usize = 512;
+
+pub(super) fn gather<S: Simd, D: Decode>(simd: S, rows: Rows<'_>, picks: &[u32], out: &mut [f32]) {
+    let format = rows.format();
+    assert!(format.codec() == D::CODEC && format.width() >= S::LANES);
+    let last = format.width() - S::LANES;
+
+    simd.enter(
+        #[inline(always)]
+        move || {
+            let outs = out.chunks_exact_mut(format.width());
+            for (position, (&pick, out)) in picks.iter().zip(outs).enumerate() {
+                if let Some(&coming) = picks.get(position + LOOKAHEAD) {
+                    for byte in rows
+                        .row(coming)
+                        .iter()
+                        .take(PREFETCH_BYTES)
+                        .step_by(CACHE_LINE)
+                    {
+                        simd.prefetch(byte);
+                    }
+                }
+                let (row, out) = (rows.row(pick).as_ptr(), out.as_mut_ptr());
+                let mut column = 0;
+                while column < last {
+                    // SAFETY: both rows are `last + LANES` values wide, and `column < last`.
+                    unsafe { simd.store(out.add(column), D::load(simd, row, column)) };
+                    column += S::LANES;
+                }
+                // SAFETY: this vector ends exactly where both rows do.
+                unsafe { simd.store(out.add(last), D::load(simd, row, last)) };
+            }
+        },
+    );
+}
+
+pub(super) fn encode<S: Simd>(simd: S, codec: Codec, values: &[f32], out: &mut [u8]) {
+    simd.enter(
+        #[inline(always)]
+        move || {
+            // The compiler vectorises the other codecs well; f16 has an instruction of its own.
+            if codec != Codec::F16 {
+                return reference::encode(codec, values, out);
+            }
+            let mut values = values.chunks_exact(S::LANES);
+            let mut outs = out.chunks_exact_mut(2 * S::LANES);
+            for (values, out) in values.by_ref().zip(outs.by_ref()) {
+                // SAFETY: the chunks are exactly `LANES` values and `2 * LANES` bytes.
+                unsafe { simd.encode_f16(values.as_ptr(), out.as_mut_ptr()) };
+            }
+            reference::encode(codec, values.remainder(), outs.into_remainder());
+        },
+    );
+}

@@ -1,0 +1,126 @@
+//! The vector kernels: written once over [`Simd`] and [`Decode`](decode::Decode), and compiled
+//! for each pair.
+//!
+//! An instruction set is one implementation of the first trait, and a codec one of the second.
+//!
+//! There are no masks and no scalar tails. Columns do not affect each other, so a row's last
+//! vector is moved back to end where the row ends, and the columns that it shares with the vector
+//! before it are computed twice, to the same bits. Rows narrower than one vector go to
+//! [`Simd::Narrower`].
+
+#![allow(unsafe_code)]
+
+#[cfg(all(
+    target_arch = "aarch64",
+    target_feature = "neon",
+    target_endian = "little"
+))]
+mod arm;
+mod convert;
+mod decode;
+mod pool;
+mod portable;
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+mod x86;
+
+#[cfg(test)]
+pub(crate) use portable::Portable;
+
+use crate::{Codec, Rows, bags::Pooling, kernels::Backend};
+
+core::cfg_select! {
+    all(target_arch = "x86_64", target_feature = "sse2") => {
+        pub(crate) use x86::{avx2, avx512};
+    }
+    _ => {
+        pub(crate) fn avx2() -> crate::kernels::Detected {
+            Err("not built for x86-64 with vector registers")
+        }
+        pub(crate) use avx2 as avx512;
+    }
+}
+
+core::cfg_select! {
+    all(target_arch = "aarch64", target_feature = "neon", target_endian = "little") => {
+        pub(crate) use arm::neon;
+    }
+    _ => {
+        pub(crate) fn neon() -> crate::kernels::Detected {
+            Err("not built for little-endian AArch64 with NEON")
+        }
+    }
+}
+
+/// The unit in which memory is fetched.
+const CACHE_LINE: usize = 64;
+
+/// Operations on a vector of `f32`. A value of the type is proof that the CPU has them.
+///
+/// Each lane gets the bits that the scalar reference gives, except that arithmetic may yield any
+/// NaN. Methods are `#[inline(always)]`, and so is everything that calls them, up to
+/// [`Simd::enter`]: outside it each instruction would be a function call.
+trait Simd: Copy + Sync + core::panic::RefUnwindSafe {
+    const LANES: usize;
+    type Vector: Copy;
+    /// Takes the rows that are narrower than one vector. The chain ends at a single lane.
+    type Narrower: Simd;
+
+    fn narrower(self) -> Self::Narrower;
+    /// Runs `kernel` in a function that is compiled for this instruction set.
+    fn enter(self, kernel: impl FnOnce());
+    /// Starts to fetch the cache line at `address`, which need not be valid.
+    fn prefetch(self, address: *const u8);
+
+    fn splat(self, value: f32) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn div(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `if next > best { next } else { best }`, with the bits of the one chosen.
+    fn keep_greater(self, best: Self::Vector, next: Self::Vector) -> Self::Vector;
+    /// `if value.is_nan() { with } else { value }`.
+    fn replace_nan(self, value: Self::Vector, with: Self::Vector) -> Self::Vector;
+
+    /// # Safety
+    ///
+    /// `4 * LANES` bytes at `from` are readable. Any alignment will do.
+    unsafe fn load_f32(self, from: *const u8) -> Self::Vector;
+    /// # Safety
+    ///
+    /// `2 * LANES` bytes at `from` are readable. Any alignment will do.
+    unsafe fn load_f16(self, from: *const u8) -> Self::Vector;
+    /// # Safety
+    ///
+    /// As for [`Simd::load_f16`].
+    unsafe fn load_bf16(self, from: *const u8) -> Self::Vector;
+    /// # Safety
+    ///
+    /// `LANES` values at `to` are writable.
+    unsafe fn store(self, to: *mut f32, value: Self::Vector);
+    /// Encodes one vector's worth of values as f16.
+    ///
+    /// # Safety
+    ///
+    /// `LANES` values at `from` are readable, and `2 * LANES` bytes at `to` are writable.
+    unsafe fn encode_f16(self, from: *const f32, to: *mut u8);
+}
+
+impl<S: Simd> Backend for S {
+    fn gather(&self, rows: Rows<'_>, picks: &[u32], out: &mut [f32]) {
+        if rows.format().width() < S::LANES {
+            return self.narrower().gather(rows, picks, out);
+        }
+        decode::with_codec!(rows.format().codec(), D => convert::gather::<S, D>(*self, rows, picks, out));
+    }
+
+    fn pool(&self, job: Pooling<'_>, out: &mut [f32]) {
+        let format = job.rows().format();
+        if format.width() < S::LANES {
+            return self.narrower().pool(job, out);
+        }
+        decode::with_codec!(format.codec(), D => pool::pool::<S, D>(*self, job, out));
+    }
+
+    fn encode(&self, codec: Codec, values: &[f32], out: &mut [u8]) {
+        convert::encode(*self, codec, values, out);
+    }
+}

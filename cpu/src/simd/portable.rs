@@ -1,0 +1,96 @@
+//! Vectors of any length, in plain Rust. One lane serves the narrowest rows; more let the tests
+//! run the kernels at lengths that the CPU at hand lacks.
+
+#![allow(unsafe_code)]
+
+use core::array;
+
+use super::Simd;
+use crate::codec::{decode_bf16, decode_f16, encode_f16};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable<const L: usize>;
+
+impl<const L: usize> Simd for Portable<L> {
+    const LANES: usize = L;
+    type Vector = [f32; L];
+    type Narrower = Portable<1>;
+
+    fn narrower(self) -> Portable<1> {
+        Portable
+    }
+
+    #[inline(always)]
+    fn enter(self, kernel: impl FnOnce()) {
+        kernel();
+    }
+
+    #[inline(always)]
+    fn prefetch(self, _: *const u8) {}
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> [f32; L] {
+        [value; L]
+    }
+
+    #[inline(always)]
+    fn add(self, a: [f32; L], b: [f32; L]) -> [f32; L] {
+        array::from_fn(|i| a[i] + b[i])
+    }
+
+    #[inline(always)]
+    fn mul(self, a: [f32; L], b: [f32; L]) -> [f32; L] {
+        array::from_fn(|i| a[i] * b[i])
+    }
+
+    #[inline(always)]
+    fn div(self, a: [f32; L], b: [f32; L]) -> [f32; L] {
+        array::from_fn(|i| a[i] / b[i])
+    }
+
+    #[inline(always)]
+    fn keep_greater(self, best: [f32; L], next: [f32; L]) -> [f32; L] {
+        array::from_fn(|i| if next[i] > best[i] { next[i] } else { best[i] })
+    }
+
+    #[inline(always)]
+    fn replace_nan(self, value: [f32; L], with: [f32; L]) -> [f32; L] {
+        array::from_fn(|i| if value[i].is_nan() { with[i] } else { value[i] })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f32(self, from: *const u8) -> [f32; L] {
+        // SAFETY: the caller vouches for `4 * L` bytes, and byte arrays need no alignment.
+        unsafe { from.cast::<[[u8; 4]; L]>().read() }.map(f32::from_le_bytes)
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const u8) -> [f32; L] {
+        // SAFETY: the caller vouches for `2 * L` bytes, and byte arrays need no alignment.
+        unsafe { from.cast::<[[u8; 2]; L]>().read() }.map(|le| decode_f16(u16::from_le_bytes(le)))
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(self, from: *const u8) -> [f32; L] {
+        // SAFETY: the caller vouches for `2 * L` bytes, and byte arrays need no alignment.
+        unsafe { from.cast::<[[u8; 2]; L]>().read() }.map(|le| decode_bf16(u16::from_le_bytes(le)))
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut f32, value: [f32; L]) {
+        // SAFETY: the caller vouches for `L` values, and an array is aligned as its elements are.
+        unsafe { to.cast::<[f32; L]>().write(value) }
+    }
+
+    #[inline(always)]
+    unsafe fn encode_f16(self, from: *const f32, to: *mut u8) {
+        // SAFETY: the caller vouches for `L` values at `from` and `2 * L` bytes at `to`.
+        unsafe {
+            let halves = from
+                .cast::<[f32; L]>()
+                .read()
+                .map(|value| encode_f16(value).to_le_bytes());
+            to.cast::<[[u8; 2]; L]>().write(halves);
+        }
+    }
+}
