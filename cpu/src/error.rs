@@ -75,7 +75,7 @@ pub enum Error {
         mode: Mode,
     },
     /// The output is not exactly the size of the result.
-    #[error("the output has length {actual}, but the result is {items} items of {item_len} each")]
+    #[error("the output has length {actual}, but the result needs {items} x {item_len}")]
     OutputLength {
         /// The output's length.
         actual: usize,

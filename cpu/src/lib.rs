@@ -58,6 +58,8 @@ mod rows;
     )
 )]
 mod simd;
+#[cfg(test)]
+mod tests;
 
 pub use bags::{Bags, Mode};
 pub use codec::Codec;
