@@ -1,0 +1,156 @@
+//! An open file or block device.
+
+use std::fs::{self, FileType, OpenOptions};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+
+use super::direct::Channel;
+use super::draft::Draft;
+use crate::File;
+use crate::error::{context, invalid};
+
+#[derive(Debug)]
+pub(super) struct HostFile {
+    /// For messages only.
+    pub(super) path: PathBuf,
+    /// What queues use.
+    pub(super) channel: Channel,
+    /// Goes through the page cache, with read-ahead.
+    buffered: fs::File,
+    /// Present if the file was created, and so may be written.
+    draft: Option<Draft>,
+}
+
+impl HostFile {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let readable = |kind: FileType| {
+            if kind.is_file() || kind.is_block_device() {
+                return Ok(());
+            }
+            Err(wrong_kind(kind, "a regular file or block device"))
+        };
+        // Look first, because merely opening a FIFO or a terminal has effects,
+        // and again afterwards, because the path may have changed between.
+        readable(fs::metadata(path)?.file_type())?;
+        let buffered = open_promptly(path, false, 0)?;
+        readable(buffered.metadata()?.file_type())?;
+        Ok(Self {
+            path: path.to_owned(),
+            channel: Channel::new(&buffered, path, false)?,
+            buffered,
+            draft: None,
+        })
+    }
+
+    pub(super) fn create(path: &Path) -> io::Result<Self> {
+        let (draft, buffered) = Draft::new(path)?;
+        Ok(Self {
+            path: path.to_owned(),
+            channel: Channel::new(&buffered, draft.name(), true)?,
+            buffered,
+            draft: Some(draft),
+        })
+    }
+
+    pub(super) fn publish(&self) -> io::Result<()> {
+        self.draft()?.publish(&self.buffered)
+    }
+
+    pub(super) fn check_writable(&self) -> io::Result<()> {
+        self.draft().map(drop)
+    }
+
+    fn draft(&self) -> io::Result<&Draft> {
+        let read_only = || invalid("the file was opened read-only");
+        self.draft.as_ref().ok_or_else(read_only)
+    }
+}
+
+impl File for HostFile {
+    fn size(&self) -> io::Result<u64> {
+        // `fstat` gives a block device's size as 0. Nothing uses the position.
+        (&self.buffered).seek(SeekFrom::End(0))
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        self.check_writable()?;
+        let before = self.size()?;
+        reserve(&self.buffered, len)
+            .and_then(|()| self.buffered.set_len(len))
+            .map_err(|cause| {
+                // A failed reservation keeps what it got, which is the whole disk.
+                let _ = self.buffered.set_len(before);
+                context(format_args!("cannot reserve {len} bytes"), cause)
+            })
+    }
+
+    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        let len = bytes.len();
+        let too_short = || {
+            let message = format!("the file ends before the {len} bytes at offset {offset}");
+            io::Error::new(ErrorKind::UnexpectedEof, message)
+        };
+        if offset.saturating_add(len as u64) > i64::MAX.cast_unsigned() {
+            return Err(too_short());
+        }
+        match self.buffered.read_exact_at(bytes, offset) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(too_short()),
+            result => result,
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn reserve(file: &fs::File, len: u64) -> io::Result<()> {
+    use rustix::fs::{FallocateFlags, fallocate};
+    use rustix::io::{Errno, retry_on_intr};
+
+    // EINVAL is the answer to a length of 0, and that of some file systems to any.
+    match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, len)) {
+        Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn reserve(_: &fs::File, _: u64) -> io::Result<()> {
+    Ok(())
+}
+
+/// Opens `path` without waiting for a FIFO's other end.
+pub(super) fn open_promptly(path: &Path, write: bool, flags: i32) -> io::Result<fs::File> {
+    let file = OpenOptions::new()
+        .read(true)
+        .write(write)
+        .custom_flags(flags | libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)?;
+    // Left set, the flag makes io_uring answer EAGAIN where it should wait.
+    fcntl_setfl(&file, fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
+    Ok(file)
+}
+
+/// A path that reaches an open file even if it has no name, where `/proc` is mounted.
+#[cfg(target_os = "linux")]
+pub(super) fn proc_path(file: &fs::File) -> PathBuf {
+    use std::os::fd::AsRawFd;
+
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+pub(super) fn wrong_kind(kind: FileType, wanted: &str) -> io::Error {
+    let (error, found) = if kind.is_dir() {
+        (ErrorKind::IsADirectory, "a folder")
+    } else if kind.is_fifo() {
+        (ErrorKind::InvalidInput, "a pipe (FIFO)")
+    } else if kind.is_socket() {
+        (ErrorKind::InvalidInput, "a socket")
+    } else if kind.is_block_device() {
+        (ErrorKind::InvalidInput, "a block device")
+    } else {
+        (ErrorKind::InvalidInput, "a character device")
+    };
+    io::Error::new(error, format!("it is {found}, not {wanted}"))
+}

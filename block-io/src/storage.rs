@@ -1,0 +1,81 @@
+//! The layer that every file operation passes through.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::{Queue, QueueOptions};
+
+/// A place that holds files: the host's file systems, a device driven from
+/// user space, or a wrapper around another `Storage`.
+///
+/// Errors name the cause and leave the path to the caller.
+pub trait Storage: Send + Sync + Debug {
+    /// Opens a file for reading.
+    ///
+    /// # Errors
+    ///
+    /// If `path` is missing or unreadable, or is something that cannot be read
+    /// by offset, such as a folder or a FIFO. It never waits for a writer.
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+
+    /// Makes an empty file to read and write, which is invisible at `path`
+    /// until [`publish`](Self::publish). Dropped before that, it leaves nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the folder is missing or unwritable, or `path` names anything but a
+    /// regular file.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+
+    /// Syncs a file from [`create`](Self::create), puts it at its path in one
+    /// atomic step, and syncs the folder. Its writes must have completed.
+    /// Those who have the old file open go on reading the old file.
+    ///
+    /// # Errors
+    ///
+    /// If `file` is not an unpublished file of this storage, or a step fails.
+    /// The path then holds the old file or the whole new one.
+    fn publish(&self, file: &dyn File) -> io::Result<()>;
+
+    /// Makes a queue whose requests name `files` by position. It keeps them
+    /// open, and any number of queues may share a file.
+    ///
+    /// # Errors
+    ///
+    /// If a file is from another storage, the options are out of range, memory
+    /// is short, or the back end is unavailable.
+    fn queue(&self, files: &[Arc<dyn File>], options: QueueOptions) -> io::Result<Box<dyn Queue>>;
+}
+
+/// An open file of a [`Storage`], which finds its own type again through [`Any`].
+///
+/// A file stays usable in a forked child.
+pub trait File: Send + Sync + Debug + Any {
+    /// The length in bytes, now.
+    ///
+    /// # Errors
+    ///
+    /// If the device cannot tell.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Sets the length, and reserves the space where the file system can, so
+    /// that a full disk fails here and not hours into the writes. New bytes
+    /// read as zero.
+    ///
+    /// # Errors
+    ///
+    /// If the file is read-only or the space is not there.
+    fn allocate(&self, len: u64) -> io::Result<()>;
+
+    /// Fills `bytes` from `offset`. It blocks, is buffered and takes any
+    /// alignment, which suits headers and long sequential reads.
+    ///
+    /// # Errors
+    ///
+    /// [`UnexpectedEof`](io::ErrorKind::UnexpectedEof) if the file ends first,
+    /// or the device's error.
+    fn read_exact_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()>;
+}

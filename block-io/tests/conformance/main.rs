@@ -1,0 +1,30 @@
+//! The conformance suite on each of the host's back ends.
+
+mod suite;
+
+use tilefeed_block_io::{Backend, Host, probe};
+
+/// Runs one check in a fresh folder on the same disk as the build, since `/tmp`
+/// is often a tmpfs, where no transfer is direct.
+fn on(backend: Backend, check: fn(&suite::Subject)) {
+    let missing = probe()
+        .into_iter()
+        .find(|it| it.name == backend.to_string());
+    if let Some(reason) = missing.unwrap().reason {
+        assert_eq!(backend, Backend::Uring, "{reason}");
+        return eprintln!("skipped: {reason}");
+    }
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    check(&suite::Subject {
+        storage: &Host::new(backend),
+        folder: folder.path(),
+    });
+}
+
+mod uring {
+    crate::conformance_tests!(|check| crate::on(crate::Backend::Uring, check));
+}
+
+mod pread {
+    crate::conformance_tests!(|check| crate::on(crate::Backend::Pread, check));
+}
