@@ -1,0 +1,172 @@
+//! The platform behind a host team.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{boxed::Box, fmt, format, mem, ops::Range, vec::Vec};
+
+use super::wait::{self, Spinner};
+use super::{Builder, Process, available_cpus, cpus};
+use crate::platform::{Slot, serve};
+use crate::{Action, Context, Error, Platform, Trap};
+
+/// The platform of a host [`Team`](super::Team).
+pub struct Threads {
+    shared: Arc<Shared>,
+    /// By worker id. Empty in the copy that a worker holds.
+    handles: Vec<Option<JoinHandle<()>>>,
+    /// Workers from this id up have threads.
+    first_started: usize,
+}
+
+struct Shared {
+    slots: Box<[Slot]>,
+    spinner: Spinner,
+    process: Process,
+    /// The CPUs to pin to, if the team was asked to.
+    pins: Option<Vec<usize>>,
+    options: Builder,
+}
+
+impl Threads {
+    pub(super) fn new(workers: usize, options: Builder) -> Result<Self, Error> {
+        let shared = Shared {
+            slots: (0..workers).map(|_| Slot::new()).collect(),
+            spinner: Spinner::new(workers > available_cpus()),
+            process: Process::current(),
+            pins: options.pin.then(cpus::allowed).transpose()?,
+            options,
+        };
+        let handles = (0..workers).map(|_| None).collect();
+        Ok(Self {
+            shared: Arc::new(shared),
+            handles,
+            first_started: workers,
+        })
+    }
+
+    /// The CPU that worker `id`'s thread is pinned to, if the team is pinned.
+    pub fn pinned_cpu(&self, id: usize) -> Option<usize> {
+        let pins = self
+            .shared
+            .pins
+            .as_ref()
+            .filter(|_| id < self.shared.slots.len())?;
+        Some(pins[id % pins.len()])
+    }
+
+    #[cold]
+    fn start_down_to(&mut self, first: usize) -> Result<(), Error> {
+        if !self.shared.process.is_current() {
+            *self = Self::new(self.shared.slots.len(), self.shared.options.clone())?;
+        }
+        for id in (first..self.first_started).rev() {
+            self.handles[id] = Some(self.spawn(id)?);
+            self.first_started = id;
+        }
+        Ok(())
+    }
+
+    /// Returns once the thread is running where it was asked to.
+    fn spawn(&self, id: usize) -> Result<JoinHandle<()>, Error> {
+        let shared = Arc::clone(&self.shared);
+        let platform = Self {
+            shared,
+            handles: Vec::new(),
+            first_started: 0,
+        };
+        let (report, outcome) = mpsc::sync_channel(1);
+        let body = move || {
+            let pinned = platform.pinned_cpu(id).map_or(Ok(()), cpus::pin);
+            if report.send(pinned.clone()).is_ok() && pinned.is_ok() {
+                // SAFETY: `first_started` passes `id` once this thread has reported success, so no
+                // other is started for the slot.
+                unsafe { serve(&platform, id) };
+            }
+        };
+        let refused = |errno: Option<i32>| Error::Os {
+            action: "start a worker thread",
+            errno: errno.unwrap_or(libc::EAGAIN),
+        };
+        let thread = thread::Builder::new().name(format!("tilefeed-w{id}"));
+        let handle = thread
+            .spawn(body)
+            .map_err(|error| refused(error.raw_os_error()))?;
+        outcome.recv().map_err(|_| refused(None))??;
+        Ok(handle)
+    }
+}
+
+// SAFETY: only `Builder::build` gives a `Threads` to a team, with new slots that its threads
+// share. They are replaced only in `prepare`. `sleep` fails only in a forked child, which has none
+// of the team's other threads.
+unsafe impl Platform for Threads {
+    #[inline]
+    fn slots(&self) -> &[Slot] {
+        &self.shared.slots
+    }
+
+    fn spin(&self, _: Context, word: &AtomicU32, seen: u32) {
+        self.shared.spinner.spin(word, seen);
+    }
+
+    fn sleep(&self, _: Context, word: &AtomicU32, seen: u32) -> Result<(), Error> {
+        if !self.shared.process.is_current() {
+            return Err(Error::Forked);
+        }
+        wait::sleep(word, seen);
+        Ok(())
+    }
+
+    fn wake(&self, word: &AtomicU32) {
+        wait::wake_all(word);
+    }
+
+    fn on_trap(&self, trap: &Trap<'_>) -> Action {
+        self.shared
+            .options
+            .hook
+            .as_ref()
+            .map_or(Action::Stop, |hook| hook.on_trap(trap))
+    }
+
+    #[inline]
+    fn lends_supervisor(&self) -> bool {
+        true
+    }
+
+    #[inline]
+    fn prepare(&mut self, workers: Range<usize>) -> Result<(), Error> {
+        if self.shared.process.is_current() && self.first_started <= workers.start {
+            return Ok(());
+        }
+        self.start_down_to(workers.start)
+    }
+}
+
+impl Drop for Threads {
+    /// The team has dismissed the workers by now.
+    fn drop(&mut self) {
+        for handle in self.handles.drain(..).flatten() {
+            if self.shared.process.is_current() {
+                // Jobs' panics are caught, so there is no error to pass on.
+                let _ = handle.join();
+            } else {
+                // The C library may have reused the parent's thread for one of the child's, so
+                // neither joining nor detaching it is safe.
+                mem::forget(handle);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Threads {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Threads")
+            .field("workers", &self.shared.slots.len())
+            .field("pins", &self.shared.pins)
+            .finish_non_exhaustive()
+    }
+}
