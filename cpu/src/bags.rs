@@ -154,6 +154,12 @@ impl<'a> Pooling<'a> {
         Ok(Self { rows, bags, mode })
     }
 
+    /// The same job for a run of its bags. What was checked for all of them holds for these.
+    pub(crate) fn only(mut self, bags: Range<usize>) -> Self {
+        self.bags.offsets = &self.bags.offsets[bags.start..=bags.end];
+        self
+    }
+
     pub(crate) const fn rows(self) -> Rows<'a> {
         self.rows
     }

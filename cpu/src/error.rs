@@ -1,7 +1,7 @@
 use crate::{Codec, Mode};
 
-/// What was wrong with a call's arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The text is not the name of a [`Codec`].
@@ -84,6 +84,9 @@ pub enum Error {
         /// The length of output that each takes.
         item_len: usize,
     },
+    /// The team could not run its workers.
+    #[error(transparent)]
+    Team(#[from] tilefeed_core::Error),
 }
 
 /// Checks that `out` holds exactly `items` results of `item_len` elements each.

@@ -1,7 +1,7 @@
 //! Decodes and pools embedding rows on the CPU, to the same bits on every instruction set.
 //!
 //! [`Kernels`] runs AVX-512, AVX2 or NEON code, or the plain scalar reference that defines their
-//! results. Nothing here allocates, and a call that fails has not touched its output.
+//! results. Nothing here allocates, and a call with bad arguments leaves its output alone.
 //!
 //! ```
 //! use tilefeed_cpu::{Bags, Codec, Kernels, Mode, RowFormat, Rows};
@@ -58,6 +58,7 @@ mod rows;
     )
 )]
 mod simd;
+mod spread;
 #[cfg(test)]
 mod tests;
 

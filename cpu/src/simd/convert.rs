@@ -2,33 +2,26 @@
 
 #![allow(unsafe_code)]
 
-use super::{CACHE_LINE, Simd, decode::Decode};
+use super::{Simd, decode::Decode, rows_to_prefetch};
 use crate::{Codec, Rows, reference};
 
-/// How many picks ahead a row is asked for.
-const LOOKAHEAD: usize = 8;
-/// How much of it. The hardware's own prefetcher follows a longer row.
+/// How much of a coming row is asked for. The hardware's own prefetcher follows a longer one.
 const PREFETCH_BYTES: usize = 512;
 
 pub(super) fn gather<S: Simd, D: Decode>(simd: S, rows: Rows<'_>, picks: &[u32], out: &mut [f32]) {
     let format = rows.format();
     assert!(format.codec() == D::CODEC && format.width() >= S::LANES);
     let last = format.width() - S::LANES;
+    let coming = rows_to_prefetch(rows, picks);
 
     simd.enter(
         #[inline(always)]
         move || {
             let outs = out.chunks_exact_mut(format.width());
             for (position, (&pick, out)) in picks.iter().zip(outs).enumerate() {
-                if let Some(&coming) = picks.get(position + LOOKAHEAD) {
-                    for byte in rows
-                        .row(coming)
-                        .iter()
-                        .take(PREFETCH_BYTES)
-                        .step_by(CACHE_LINE)
-                    {
-                        simd.prefetch(byte);
-                    }
+                if let Some(&coming) = coming.get(position) {
+                    let bytes = format.row_bytes().min(PREFETCH_BYTES);
+                    simd.prefetch_span(rows.row(coming).as_ptr(), bytes);
                 }
                 let (row, out) = (rows.row(pick).as_ptr(), out.as_mut_ptr());
                 let mut column = 0;

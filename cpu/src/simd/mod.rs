@@ -53,6 +53,21 @@ core::cfg_select! {
 
 /// The unit in which memory is fetched.
 const CACHE_LINE: usize = 64;
+/// How many picks ahead a row is prefetched. Half as many is slower, and more is no faster.
+const LOOKAHEAD: usize = 16;
+/// A table this small fits in a typical core's second-level cache.
+const CACHED_BYTES: usize = 256 << 10;
+
+/// The row to prefetch at each position of `picks`, for as long as there is one.
+///
+/// There are none for a small table whose rows are picked again and again: it is soon in the
+/// cache, and then prefetches only take the place of loads.
+fn rows_to_prefetch<'a>(rows: Rows<'_>, picks: &'a [u32]) -> &'a [u32] {
+    if rows.bytes().len() <= CACHED_BYTES && picks.len() / 2 >= rows.count() {
+        return &[];
+    }
+    picks.get(LOOKAHEAD..).unwrap_or_default()
+}
 
 /// Operations on a vector of `f32`. A value of the type is proof that the CPU has them.
 ///
@@ -70,6 +85,15 @@ trait Simd: Copy + Sync + core::panic::RefUnwindSafe {
     fn enter(self, kernel: impl FnOnce());
     /// Starts to fetch the cache line at `address`, which need not be valid.
     fn prefetch(self, address: *const u8);
+
+    /// Prefetches every line that `bytes` bytes at `start` touch, whatever their alignment.
+    #[inline(always)]
+    fn prefetch_span(self, start: *const u8, bytes: usize) {
+        for line in 0..bytes.div_ceil(CACHE_LINE) {
+            self.prefetch(start.wrapping_add(line * CACHE_LINE));
+        }
+        self.prefetch(start.wrapping_add(bytes - 1));
+    }
 
     fn splat(self, value: f32) -> Self::Vector;
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;

@@ -5,14 +5,14 @@
 //! stored once. All tiles of a row have the same size, which is chosen once for the call: a short
 //! bag pays for no dispatch.
 //!
-//! While it reads a tile of one row, the loop prefetches that tile of the row [`LOOKAHEAD`] picks
-//! on, whichever bag that row is in.
+//! While it reads a tile of one row, the loop prefetches that tile of the row that comes a few picks
+//! later, whichever bag that row is in.
 
 #![allow(unsafe_code)]
 
 use core::{marker::PhantomData, ops::Range};
 
-use super::{CACHE_LINE, Simd, decode::Decode};
+use super::{Simd, decode::Decode, rows_to_prefetch};
 use crate::{
     Mode,
     bags::{CANONICAL_NAN, Pooling},
@@ -20,7 +20,6 @@ use crate::{
 
 /// Enough independent additions to hide their latency, and half of AVX2's registers.
 const MAX_VECTORS: usize = 8;
-const LOOKAHEAD: usize = 16;
 
 /// What a [`Mode`] does to one vector of columns.
 trait Reduce: Copy {
@@ -125,6 +124,8 @@ fn choose_tile<S: Simd, D: Decode>(
 struct Tiles<'a, S, D, const N: usize> {
     simd: S,
     job: Pooling<'a>,
+    /// The row to prefetch at each position.
+    coming: &'a [u32],
     /// Where a tile's last vector starts, from the tile's first column. It is less than
     /// `(N - 1) * LANES` only if the row is narrower than `N` vectors.
     last_vector: usize,
@@ -141,6 +142,7 @@ impl<'a, S: Simd, D: Decode, const N: usize> Tiles<'a, S, D, N> {
         Self {
             simd,
             job,
+            coming: rows_to_prefetch(job.rows(), job.bags().picks),
             last_vector: tile_width - S::LANES,
             last_tile: format.width() - tile_width,
             codec: PhantomData,
@@ -213,11 +215,9 @@ impl<'a, S: Simd, D: Decode, const N: usize> Tiles<'a, S, D, N> {
     #[inline(always)]
     unsafe fn load(&self, position: usize, tile: usize) -> [S::Vector; N] {
         let picks = self.job.bags().picks;
-        if let Some(&coming) = picks.get(position + LOOKAHEAD) {
+        if let Some(&coming) = self.coming.get(position) {
             let start = self.address(coming).wrapping_add(tile * D::BITS / 8);
-            for line in 0..(N * S::LANES * D::BITS / 8).div_ceil(CACHE_LINE) {
-                self.simd.prefetch(start.wrapping_add(line * CACHE_LINE));
-            }
+            self.simd.prefetch_span(start, N * S::LANES * D::BITS / 8);
         }
 
         // SAFETY: no bag reaches past the picks (`Pooling`, 1).

@@ -127,8 +127,15 @@ impl Simd for Avx2 {
     unsafe fn load_bf16(self, from: *const u8) -> __m256 {
         // SAFETY: `self` proves AVX2, and the caller vouches for the 16 bytes read.
         unsafe {
-            let words = _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()));
-            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(words))
+            // The load does the broadcast for nothing, so this is one shuffle where widening and
+            // shifting would be two.
+            let twice = _mm256_broadcastsi128_si256(_mm_loadu_si128(from.cast()));
+            #[rustfmt::skip]
+            let to_upper_halves = _mm256_setr_epi8(
+                -1, -1, 0, 1, -1, -1,  2,  3, -1, -1,  4,  5, -1, -1,  6,  7,
+                -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15,
+            );
+            _mm256_castsi256_ps(_mm256_shuffle_epi8(twice, to_upper_halves))
         }
     }
 

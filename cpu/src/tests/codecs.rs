@@ -1,6 +1,6 @@
 //! The conversions, against the `half` crate's software routines.
 
-use std::vec::Vec;
+use std::{format, vec::Vec};
 
 use half::{bf16, f16};
 
@@ -42,17 +42,18 @@ fn encodes_around_every_tie(codec: Codec, expected: impl Fn(f32) -> u16) {
         .map(f32::from_bits)
         .collect();
     let expected: Vec<u16> = values.iter().copied().map(expected).collect();
+    // All paths are reported, since an emulator's fault shows as the same count on each of them.
+    let mut failures = Vec::new();
     for kernels in paths() {
         let bytes = encoded(kernels, codec, &values);
-        for ((value, &expected), &le) in values.iter().zip(&expected).zip(bytes.as_chunks().0) {
-            assert_eq!(
-                u16::from_le_bytes(le),
-                expected,
-                "{kernels:?}, {:#010x}",
-                value.to_bits()
-            );
+        let mut wrong =
+            (0..values.len()).filter(|&i| bytes[2 * i..][..2] != expected[i].to_le_bytes());
+        if let Some(first) = wrong.next() {
+            let (first, more) = (values[first].to_bits(), wrong.count());
+            failures.push(format!("{kernels:?}: {first:#010x} and {more} more"));
         }
     }
+    assert!(failures.is_empty(), "{failures:#?}");
 }
 
 #[test]

@@ -74,7 +74,14 @@ fn picks_outside_the_offsets_are_ignored() {
     let mut weights = [NAN; 40];
     weights[1..3].copy_from_slice(&[10.0, 100.0]);
     let bags = Bags::new(&picks, &[1, 3]).weights(&weights);
-    check(Codec::F32, &[1.0, 2.0], bags, Mode::Sum, &[120.0]);
+    // With this many rows, the stray picks are prefetched.
+    check(
+        Codec::F32,
+        &[1.0, 2.0].repeat(20),
+        bags,
+        Mode::Sum,
+        &[120.0],
+    );
 }
 
 #[test]

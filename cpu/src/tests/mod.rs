@@ -5,6 +5,7 @@ mod codecs;
 mod errors;
 mod literals;
 mod parity;
+mod team;
 
 use std::{env, io::Write, sync::Once, vec, vec::Vec};
 

@@ -14,7 +14,7 @@ use crate::{Bags, Codec, Kernels, Mode};
 
 const ROWS: u32 = 9;
 
-fn config() -> Config {
+pub(super) fn config() -> Config {
     Config {
         rng_seed: RngSeed::Fixed(0x7113_feed),
         failure_persistence: None,
@@ -35,14 +35,14 @@ const SPECIALS: [(u32, u16, u16); 7] = [
 
 /// What a table holds. Random bits alone would drown most sums in one huge value or a NaN.
 #[derive(Clone, Copy, Debug)]
-enum Fill {
+pub(super) enum Fill {
     Ordinary,
     Special,
     AnyBits,
 }
 
 impl Fill {
-    fn values(self, codec: Codec, count: usize, mut seed: u64) -> Vec<u8> {
+    pub(super) fn values(self, codec: Codec, count: usize, mut seed: u64) -> Vec<u8> {
         let mut bytes = Vec::new();
         for _ in 0..count {
             seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -64,7 +64,7 @@ impl Fill {
         bytes
     }
 
-    fn floats(self, count: usize, seed: u64) -> Vec<f32> {
+    pub(super) fn floats(self, count: usize, seed: u64) -> Vec<f32> {
         let bytes = self.values(Codec::F32, count, seed);
         bytes
             .as_chunks()
@@ -126,13 +126,13 @@ proptest! {
         width in prop_oneof![1..=40usize, 1..=600usize],
         misalignment in 0..64usize,
         (fill, weight_fill, seed) in (fills(), fills(), any::<u64>()),
-        (picks, mut offsets) in (0..80u32).prop_flat_map(|count| {
-            (vec_of(0..ROWS, count as usize), vec_of(0..=count, 1..12))
+        (row_count, picks, mut offsets) in (1..80u32, 0..80u32).prop_flat_map(|(rows, picks)| {
+            (Just(rows as usize), vec_of(0..rows, picks as usize), vec_of(0..=picks, 1..12))
         }),
     ) {
         offsets.sort_unstable();
         // The rows end where the allocation does, so that a sanitizer sees any read past them.
-        let table = [vec![0; misalignment], fill.values(codec, ROWS as usize * width, seed)].concat();
+        let table = [vec![0; misalignment], fill.values(codec, row_count * width, seed)].concat();
         let weights = weight_fill.floats(picks.len(), !seed);
         compare(rows(codec, width, &table[misalignment..]), Bags::new(&picks, &offsets), &weights);
     }
