@@ -1,1 +1,48 @@
-//! tilefeed-store
+//! Table files, the packed store, its row cache and its lookup engine.
+//!
+//! A [`Packer`] writes [`Source`] tables into a [`Store`]. Each thread then takes a [`Reader`],
+//! and gives it [`Lookup`]s. The result is the right rows or an [`Error`]: every page is checked
+//! before a row of it is used.
+//!
+//! ```
+//! use tilefeed_cpu::{Codec, Mode, RowFormat};
+//! use tilefeed_store::{Lookup, Packer, Source, Table, npy_header};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (npy, store) = (folder.path().join("items.npy"), folder.path().join("items.tf"));
+//! // Three rows of two values.
+//! let mut file = npy_header(RowFormat::new(Codec::F32, 2)?, 3)?;
+//! file.extend([1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0].iter().flat_map(|value| value.to_le_bytes()));
+//! std::fs::write(&npy, file)?;
+//!
+//! Packer::new().table(&Source::open(&npy, None)?, None).write(&store, |_, _| {})?;
+//!
+//! let table = Table::open(&store)?;
+//! let mut reader = table.reader()?;
+//! let mut pooled = [0.0; 4];
+//! reader.lookup(&Lookup::pool(&table, &[0, 2, 1], &[0, 2, 3], Mode::Sum), &mut pooled)?;
+//! assert_eq!(pooled, [6.0, 8.0, 3.0, 4.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod bulk;
+mod cache;
+mod engine;
+mod error;
+mod format;
+mod pack;
+mod source;
+mod store;
+mod table;
+mod units;
+mod verify;
+
+pub use crate::engine::{Batch, Integers, Lookup, Output, Reader, ReaderOptions, Stats, Ticket};
+pub use crate::error::Error;
+pub use crate::pack::{Packed, Packer};
+pub use crate::source::{Source, npy_header};
+pub use crate::store::{Store, StoreOptions};
+pub use crate::table::{Footprint, Table};
+pub use crate::verify::{Damage, Verified};

@@ -1,0 +1,101 @@
+//! `tilefeed bench`.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use crate::args::{Serving, size};
+use crate::measure::{Load, Measured};
+use crate::replay::Replay;
+use crate::report::Report;
+use crate::ui::{self, bytes, count, ratio, rounded};
+
+/// Replay a log against a store, and report throughput and latency
+///
+/// A batch's latency runs from its submission until it is pooled, and so includes its wait behind
+/// the others in flight. For the latency of an idle store, give `--in-flight 1`.
+#[derive(Debug, Args)]
+#[command(
+    after_help = "Example:\n  tilefeed bench table.tf queries.txt --batch 32 --time 10 --cache 512MiB"
+)]
+pub(crate) struct Bench {
+    #[command(flatten)]
+    serving: Serving,
+    /// Memory for the row cache, which is off by default so that the disk is measured
+    #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size)]
+    cache: usize,
+    #[command(flatten)]
+    load: Load,
+}
+
+impl Bench {
+    pub(super) fn run(&self) -> Result<Report> {
+        let (table, log) = self.serving.open(self.cache)?;
+        ensure!(
+            !log.is_empty(),
+            "{}: the log has no queries",
+            self.serving.log.display()
+        );
+        let measured = self.load.measure(Replay {
+            table: &table,
+            log: &log,
+            pooling: self.serving.pooling(),
+        })?;
+        ui::warn_of_fallbacks(&measured.route);
+        ui::warn_of_damage(&measured.stats);
+
+        let Measured {
+            queries,
+            seconds,
+            stats,
+            ..
+        } = measured;
+        let Load {
+            threads,
+            batch,
+            in_flight,
+            ..
+        } = self.load;
+        let distinct = stats.cache_hits + stats.pinned_hits + stats.misses;
+        let mut report = Report::new(measured.json());
+        report
+            .field("I/O", ui::describe_route(&measured.route))
+            .field(
+                "load",
+                format_args!("{threads} x {in_flight} batches of {batch} in flight"),
+            )
+            .field(
+                "queries",
+                format_args!("{} in {seconds:.2} s", count(queries)),
+            )
+            .field(
+                "rows",
+                format_args!("{} a second", rounded(measured.rows_per_second())),
+            )
+            .field(
+                "page reads",
+                format_args!(
+                    "{} a second, {:.3} a query",
+                    rounded(measured.per_second(stats.page_reads)),
+                    measured.page_reads_per_query()
+                ),
+            )
+            .field(
+                "latency",
+                format_args!(
+                    "p50 {} µs, p99 {} µs a batch",
+                    rounded(measured.latency_us(0.5)),
+                    rounded(measured.latency_us(0.99))
+                ),
+            )
+            .field(
+                "from memory",
+                format_args!(
+                    "{:.1}% of rows pinned, {:.1}% in a cache of {}",
+                    100.0 * ratio(stats.pinned_hits, distinct),
+                    100.0 * ratio(stats.cache_hits, distinct),
+                    bytes(table.store().cache_bytes())
+                ),
+            );
+        Ok(report)
+    }
+}

@@ -1,0 +1,57 @@
+//! `tilefeed eval`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use tilefeed::plan::{Placement, evaluate};
+
+use crate::args::{LOG_HELP, positive, read_log};
+use crate::report::Report;
+use crate::ui::{Bar, count, ratio};
+
+/// Count the page reads that a placement would cost on a log, with no I/O
+///
+/// Rows listed in PLACEMENT.pinned cost nothing, and there is no cache. Use queries that the
+/// planner has not seen: its own overstate the gain.
+#[derive(Debug, Args)]
+pub(crate) struct Eval {
+    /// A placement, from `plan` or from MaxEmbed
+    placement: PathBuf,
+    #[arg(help = LOG_HELP)]
+    log: PathBuf,
+    /// Look this many queries up together
+    #[arg(long, value_name = "B", default_value_t = 1, value_parser = positive())]
+    batch: usize,
+}
+
+impl Eval {
+    pub(super) fn run(&self) -> Result<Report> {
+        let placement = Placement::read(&self.placement)?;
+        let log = read_log(&self.log, Some(placement.rows().into()))?;
+        let _bar = Bar::new("counting");
+        let counted = evaluate(&placement, &log, self.batch)?;
+        let rows_per_read = ratio(counted.rows_read, counted.page_reads);
+        let mut report = Report::new(json!({
+            "queries": counted.queries,
+            "batch": self.batch,
+            "page_reads": counted.page_reads,
+            "page_reads_per_query": counted.page_reads_per_query,
+            "rows_per_page_read": rows_per_read,
+            "rows_read": counted.rows_read,
+            "rows_pinned": counted.rows_pinned,
+        }));
+        report
+            .field(
+                "queries",
+                format_args!("{} in batches of {}", count(counted.queries), self.batch),
+            )
+            .field(
+                "page reads",
+                format_args!("{:.3} a query", counted.page_reads_per_query),
+            )
+            .field("useful rows", format_args!("{rows_per_read:.3} a read"));
+        Ok(report)
+    }
+}

@@ -1,0 +1,46 @@
+//! One module for each command.
+
+mod bench;
+mod demo;
+mod devices;
+mod eval;
+mod info;
+mod lookup;
+mod pack;
+mod plan;
+mod verify;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+use crate::report::Report;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    Demo(demo::Demo),
+    Plan(plan::Plan),
+    Eval(eval::Eval),
+    Pack(pack::Pack),
+    Lookup(lookup::Lookup),
+    Bench(bench::Bench),
+    Info(info::Info),
+    Verify(verify::Verify),
+    /// List I/O and compute back ends, with the reason for each one that is missing
+    Devices,
+}
+
+impl Command {
+    pub(crate) fn run(&self) -> Result<Report> {
+        match self {
+            Self::Demo(command) => command.run(),
+            Self::Plan(command) => command.run(),
+            Self::Eval(command) => command.run(),
+            Self::Pack(command) => command.run(),
+            Self::Lookup(command) => command.run(),
+            Self::Bench(command) => command.run(),
+            Self::Info(command) => command.run(),
+            Self::Verify(command) => command.run(),
+            Self::Devices => Ok(devices::run()),
+        }
+    }
+}

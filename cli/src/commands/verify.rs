@@ -1,0 +1,85 @@
+//! `tilefeed verify`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value, json};
+use tilefeed::StoreOptions;
+
+use crate::args::Io;
+use crate::report::Report;
+use crate::ui::{self, Bar, count};
+
+/// Check every page of a store
+///
+/// Lists the damaged pages, and the rows that have no sound copy left. Any damage makes the exit
+/// status 1.
+#[derive(Debug, Args)]
+pub(crate) struct Verify {
+    /// A store, as `pack` writes it
+    store: PathBuf,
+    #[command(flatten)]
+    io: Io,
+}
+
+impl Verify {
+    pub(super) fn run(&self) -> Result<Report> {
+        let store = StoreOptions::new()
+            .cache_bytes(0)
+            .io(self.io.backend)
+            .open(&self.store)?;
+        ui::warn_of_fallbacks(store.reader()?.route());
+        let bar = Bar::new("verifying");
+        let found = store.verify(|done, total| bar.set(done, total))?;
+        let damage = found.damage.iter().map(|damage| {
+            json!({ "table": damage.table, "pages": damage.pages, "lost_rows": damage.lost_rows })
+        });
+        let mut report = Report::new(json!({
+            "sound": found.is_sound(),
+            "pages": found.pages,
+            "damaged_superblocks": found.damaged_superblocks,
+            "damage": damage.collect::<Value>(),
+        }));
+        report.field("checked", format_args!("{} pages", count(found.pages)));
+        if found.is_sound() {
+            report.field("result", "sound");
+            return Ok(report);
+        }
+        let mut causes = Vec::new();
+        if found.damaged_superblocks > 0 {
+            causes.push("one of the two superblocks".to_owned());
+        }
+        for damage in &found.damage {
+            causes.push(format!(
+                "page {} of table {:?}",
+                list(&damage.pages),
+                damage.table
+            ));
+            report
+                .field("table", format_args!("{:?}", damage.table))
+                .field("  bad pages", list(&damage.pages))
+                .field("  lost rows", list(&damage.lost_rows));
+        }
+        report.fail(format!(
+            "{}: is damaged in {}",
+            self.store.display(),
+            causes.join("; ")
+        ));
+        Ok(report)
+    }
+}
+
+fn list(numbers: &[u64]) -> String {
+    const SHOWN: usize = 16;
+    let shown: Vec<_> = numbers.iter().take(SHOWN).map(u64::to_string).collect();
+    match numbers.len() {
+        0 => "none".to_owned(),
+        1..=SHOWN => shown.join(", "),
+        len => format!(
+            "{} and {} more (--json lists all)",
+            shown.join(", "),
+            count(len - SHOWN)
+        ),
+    }
+}

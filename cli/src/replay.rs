@@ -1,0 +1,114 @@
+//! Plays the queries of a log through a reader, with several batches in flight.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tilefeed::plan::QueryLog;
+use tilefeed::{Lookup, Mode, Reader, Table, Ticket};
+
+/// What to make of each query.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pooling {
+    /// `None` gathers.
+    pub(crate) mode: Option<Mode>,
+    pub(crate) padding_id: Option<i64>,
+}
+
+impl Pooling {
+    pub(crate) const SUM: Self = Self {
+        mode: Some(Mode::Sum),
+        padding_id: None,
+    };
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Replay<'a> {
+    pub(crate) table: &'a Table,
+    pub(crate) log: &'a QueryLog,
+    pub(crate) pooling: Pooling,
+}
+
+/// A batch that has been served.
+pub(crate) struct Answer<'a> {
+    pub(crate) queries: Range<usize>,
+    pub(crate) values: &'a [f32],
+    /// From before its submission until its result was in `values`.
+    pub(crate) latency: Duration,
+}
+
+impl Replay<'_> {
+    /// Serves each range of queries as one batch, and hands over the answers in the same order.
+    pub(crate) fn run(
+        self,
+        reader: &mut Reader,
+        in_flight: usize,
+        mut batches: impl Iterator<Item = Range<usize>>,
+        mut sink: impl FnMut(Answer) -> Result<()>,
+    ) -> Result<()> {
+        let mut flying = VecDeque::with_capacity(in_flight);
+        let (mut offsets, mut values) = (Vec::new(), Vec::new());
+        loop {
+            for queries in batches.by_ref().take(in_flight - flying.len()) {
+                let submitted = Instant::now();
+                flying.push_back((
+                    self.submit(reader, &queries, &mut offsets)?,
+                    queries,
+                    submitted,
+                ));
+            }
+            let Some((ticket, queries, submitted)) = flying.pop_front() else {
+                return Ok(());
+            };
+            if values.len() < ticket.output_len() {
+                values
+                    .try_reserve(ticket.output_len())
+                    .context("the batch is too large")?;
+                values.resize(ticket.output_len(), 0.0);
+            }
+            let values = &mut values[..ticket.output_len()];
+            reader.wait(ticket, &mut *values)?;
+            sink(Answer {
+                queries,
+                values,
+                latency: submitted.elapsed(),
+            })?;
+        }
+    }
+
+    /// Cuts the whole log into batches that keep the disk busy and take little memory.
+    pub(crate) fn convenient_batches(self) -> impl Iterator<Item = Range<usize>> {
+        const BATCH_VALUES: usize = 1 << 19;
+        let rows_max = (BATCH_VALUES / self.table.format().width()).clamp(1, 4096);
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let (first, mut rows) = (next, 0);
+            while next < self.log.len() && rows < rows_max {
+                rows += self.log.query(next).len().max(1);
+                next += 1;
+            }
+            (first < next).then_some(first..next)
+        })
+    }
+
+    fn submit(
+        self,
+        reader: &mut Reader,
+        queries: &Range<usize>,
+        offsets: &mut Vec<u64>,
+    ) -> Result<Ticket> {
+        let bounds = &self.log.offsets()[queries.start..=queries.end];
+        let ids = &self.log.ids()[bounds[0].try_into()?..bounds[queries.len()].try_into()?];
+        offsets.clear();
+        offsets.extend(bounds.iter().map(|bound| bound - bounds[0]));
+        let mut lookup = match self.pooling.mode {
+            Some(mode) => Lookup::pool(self.table, ids, &*offsets, mode),
+            None => Lookup::gather(self.table, ids),
+        };
+        if let Some(id) = self.pooling.padding_id {
+            lookup = lookup.padding_id(id);
+        }
+        Ok(reader.submit(&lookup)?)
+    }
+}

@@ -1,0 +1,138 @@
+//! Decodes and pools a job's rows into the caller's buffer.
+
+use std::ops::Range;
+
+use tilefeed_cpu::{Bags, Codec, Kernels, Rows};
+
+use super::job::{Job, Part};
+use crate::error::{Error, Result, require};
+use crate::store::Shared;
+
+/// Narrow results pass through this many f32 values at a time, or one row if that is wider.
+const SCRATCH_VALUES: usize = 4096;
+
+/// The caller's buffer for a result, and with it the result's type. Rows are pooled in f32
+/// whatever the type, and rounded once, to nearest.
+///
+/// A mutable reference to `f32` values converts into one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Output<'a> {
+    /// Single precision.
+    F32(&'a mut [f32]),
+    /// The bits of IEEE half precision.
+    F16(&'a mut [u16]),
+    /// The bits of bfloat16.
+    Bf16(&'a mut [u16]),
+}
+
+impl<'a, T: AsMut<[f32]> + ?Sized> From<&'a mut T> for Output<'a> {
+    fn from(values: &'a mut T) -> Self {
+        Self::F32(values.as_mut())
+    }
+}
+
+impl Output<'_> {
+    pub(super) fn check_len(&self, needed: usize) -> Result<()> {
+        let len = match self {
+            Self::F32(values) => values.len(),
+            Self::F16(bits) | Self::Bf16(bits) => bits.len(),
+        };
+        require!(
+            len == needed,
+            "the output buffer holds {len} values, but the result has {needed}"
+        );
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Deliverer {
+    kernels: Kernels,
+    scratch: Vec<f32>,
+}
+
+impl Deliverer {
+    pub(super) fn new() -> Self {
+        Self {
+            kernels: Kernels::best(),
+            scratch: Vec::new(),
+        }
+    }
+
+    /// `job` has all its rows, and `output` has the length of its result.
+    pub(super) fn deliver(&mut self, store: &Shared, job: &Job, mut output: Output) -> Result<()> {
+        let mut start = 0;
+        for part in &job.parts {
+            let format = store.tables[part.table].entry.format;
+            let end = start + part.output_rows * format.width();
+            let span = std::mem::replace(&mut start, end)..end;
+            Rows::new(format, &job.staging[part.staged.clone()])
+                .and_then(|rows| {
+                    let staged = Staged {
+                        kernels: self.kernels,
+                        job,
+                        part,
+                        rows,
+                    };
+                    let width = format.width();
+                    match &mut output {
+                        Output::F32(out) => staged.compute(0..part.output_rows, &mut out[span]),
+                        Output::F16(out) => self.narrow(&staged, width, Codec::F16, &mut out[span]),
+                        Output::Bf16(out) => {
+                            self.narrow(&staged, width, Codec::Bf16, &mut out[span])
+                        }
+                    }
+                })
+                .map_err(|cause| Error::Invalid(cause.to_string()))?;
+        }
+        Ok(())
+    }
+
+    fn narrow(&mut self, staged: &Staged, width: usize, codec: Codec, out: &mut [u16]) -> Computed {
+        let step = SCRATCH_VALUES.div_ceil(width);
+        if self.scratch.len() < step * width {
+            self.scratch.resize(step * width, 0.0);
+        }
+        for (first, out) in (0..).step_by(step).zip(out.chunks_mut(step * width)) {
+            let values = &mut self.scratch[..out.len()];
+            staged.compute(first..first + out.len() / width, values)?;
+            self.kernels
+                .encode(codec, values, bytemuck::cast_slice_mut(out))?;
+            out.iter_mut().for_each(|bits| *bits = u16::from_le(*bits));
+        }
+        Ok(())
+    }
+}
+
+type Computed = Result<(), tilefeed_cpu::Error>;
+
+/// One lookup whose rows have all arrived.
+struct Staged<'a> {
+    kernels: Kernels,
+    job: &'a Job,
+    part: &'a Part,
+    rows: Rows<'a>,
+}
+
+impl Staged<'_> {
+    /// Computes some rows of the lookup's result.
+    fn compute(&self, output_rows: Range<usize>, out: &mut [f32]) -> Computed {
+        let Self {
+            kernels,
+            job,
+            part,
+            rows,
+        } = *self;
+        let picks = &job.picks[part.picks.clone()];
+        let Some(mode) = part.mode else {
+            return kernels.gather(rows, &picks[output_rows], out);
+        };
+        let offsets = &job.offsets[part.offsets.clone()][output_rows.start..=output_rows.end];
+        let mut bags = Bags::new(picks, offsets);
+        if let Some(weights) = part.weights.clone() {
+            bags = bags.weights(&job.weights[weights]);
+        }
+        kernels.pool(rows, bags, mode, out)
+    }
+}

@@ -1,0 +1,244 @@
+//! Keeps one I/O queue full with the reads of several jobs, oldest job first.
+//!
+//! A job may end before its reads do: it fails, times out or is abandoned. Those reads are then
+//! orphaned. Their buffers belong to the queue, so the job can be reused at once, and they are
+//! thrown away when they land.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tilefeed_block_io::{Completion, Queue, QueueOptions, Request, Route, Signal};
+
+use super::job::{Fault, Job, Read};
+use super::ticket::Abandoned;
+use crate::bulk::ended_early;
+use crate::error::{Error, Result};
+use crate::store::Shared;
+use crate::table::BadPage;
+use crate::units::to_usize;
+
+/// Wide rows make the queue shallower rather than let its buffers outgrow this.
+const BUFFER_BYTES_MAX: usize = 64 << 20;
+
+pub(super) struct Fetcher {
+    store: Arc<Shared>,
+    queue: Box<dyn Queue>,
+    abandoned: Abandoned,
+    /// By slot.
+    jobs: Vec<Option<Box<Job>>>,
+    /// The slots of those jobs, oldest first.
+    active: Vec<usize>,
+    ended: VecDeque<Box<Job>>,
+    /// By tag: whose read it is, or `None` for an orphan and for a tag that is not in use.
+    flights: Vec<Option<Flight>>,
+    free_tags: Vec<usize>,
+    completions: Vec<Completion>,
+}
+
+#[derive(Clone, Copy)]
+struct Flight {
+    slot: usize,
+    read: usize,
+}
+
+impl Fetcher {
+    pub(super) fn new(
+        store: &Arc<Shared>,
+        depth: usize,
+        slots: usize,
+        abandoned: &Abandoned,
+    ) -> Result<Self> {
+        let block_bytes = store
+            .tables
+            .iter()
+            .map(|table| table.entry.geometry.block_bytes);
+        let buffer_bytes = block_bytes.max().expect("a store has a table");
+        let depth = depth.min(BUFFER_BYTES_MAX / buffer_bytes);
+        let queue = store
+            .storage
+            .queue(
+                std::slice::from_ref(&store.file),
+                QueueOptions::new(depth, buffer_bytes),
+            )
+            .map_err(Error::io(&store.path, "set up I/O"))?;
+        Ok(Self {
+            store: Arc::clone(store),
+            queue,
+            abandoned: abandoned.clone(),
+            jobs: (0..slots).map(|_| None).collect(),
+            active: Vec::with_capacity(slots),
+            ended: VecDeque::with_capacity(slots),
+            flights: vec![None; depth],
+            free_tags: (0..depth).collect(),
+            completions: Vec::with_capacity(depth),
+        })
+    }
+
+    pub(super) fn route(&self) -> &Route {
+        self.queue.route()
+    }
+
+    /// A signal that is raised whenever a read lands. It replaces any earlier one.
+    pub(super) fn new_signal(&mut self) -> Result<Arc<Signal>> {
+        let attach = |signal| self.queue.notify(Arc::clone(&signal)).map(|()| signal);
+        let signal = Signal::new().map(Arc::new).and_then(attach);
+        signal.map_err(Error::io(&self.store.path, "set up I/O"))
+    }
+
+    /// Takes a job on. Its reads start at the next [`Fetcher::poll`].
+    pub(super) fn add(&mut self, job: Box<Job>) {
+        let slot = job.slot;
+        self.active.push(slot);
+        self.jobs[slot] = Some(job);
+    }
+
+    pub(super) fn take_ended(&mut self) -> Option<Box<Job>> {
+        self.ended.pop_front()
+    }
+
+    /// The time until the nearest deadline.
+    pub(super) fn patience(&self) -> Option<Duration> {
+        let deadlines = self
+            .active
+            .iter()
+            .filter_map(|&slot| self.jobs[slot].as_ref()?.deadline);
+        deadlines
+            .min()
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// Does all that can be done without blocking.
+    pub(super) fn poll(&mut self) {
+        let reaped = self.queue.poll(&mut self.completions);
+        self.advance(reaped);
+    }
+
+    /// Blocks until a read lands or a deadline passes, and goes on from there.
+    pub(super) fn wait(&mut self) {
+        let patience = self.patience();
+        let reaped = self.queue.wait(&mut self.completions, patience);
+        self.advance(reaped);
+    }
+
+    /// Reads land before deadlines are judged, so a batch is not failed for a caller's delay.
+    fn advance(&mut self, reaped: io::Result<()>) {
+        let mut completions = std::mem::take(&mut self.completions);
+        completions
+            .drain(..)
+            .for_each(|completion| self.land(completion));
+        self.completions = completions;
+        self.retire();
+        if let Err(cause) = reaped.and_then(|()| self.issue()) {
+            for job in self.jobs.iter_mut().flatten() {
+                let cause = io::Error::new(cause.kind(), cause.to_string());
+                job.failure = Some(Error::io(&self.store.path, "read")(cause));
+            }
+            self.retire();
+        }
+    }
+
+    fn land(&mut self, completion: Completion) {
+        let Completion {
+            tag,
+            buffer,
+            result,
+            ..
+        } = completion;
+        let tag = to_usize(tag);
+        self.free_tags.push(tag);
+        if let Some(Flight { slot, read }) = self.flights[tag].take() {
+            let job = self.jobs[slot]
+                .as_mut()
+                .expect("a job that ends orphans its reads");
+            let read = job.reads[read].clone();
+            let bytes = buffer.as_deref().unwrap_or_default();
+            match check(&self.store, &read, result.map(|count| &bytes[..count])) {
+                Ok(block) => job.take_rows(&self.store, &read, block),
+                Err(fault) => job.reroute(&self.store, &read, fault),
+            }
+            job.landed += 1;
+        }
+        if let Some(buffer) = buffer {
+            self.queue.return_buffer(buffer);
+        }
+    }
+
+    fn retire(&mut self) {
+        let mut now = None;
+        self.active.retain(|&slot| {
+            let ended = self.jobs[slot].take_if(|job| {
+                let overdue = |deadline| deadline <= *now.get_or_insert_with(Instant::now);
+                if !job.has_ended() && job.deadline.is_some_and(overdue) {
+                    job.failure = Some(Error::TimedOut);
+                }
+                job.has_ended() || self.abandoned.get(slot)
+            });
+            let Some(job) = ended else { return true };
+            if job.landed < job.issued {
+                for flight in &mut self.flights {
+                    flight.take_if(|flight| flight.slot == slot);
+                }
+            }
+            self.ended.push_back(job);
+            false
+        });
+    }
+
+    fn issue(&mut self) -> io::Result<()> {
+        for &slot in &self.active {
+            let job = self.jobs[slot].as_mut().expect("an active slot has a job");
+            while let Some(read) = job.reads.get(job.issued) {
+                let Some(buffer) = self.queue.take_buffer() else {
+                    return self.queue.submit();
+                };
+                let table = &self.store.tables[read.table];
+                let (offset, geometry) = (table.block_offset(read.block), table.entry.geometry);
+                let tag = *self
+                    .free_tags
+                    .last()
+                    .expect("there is a tag for each buffer");
+                let request = Request::read(0, offset.0, geometry.block_bytes, buffer, tag as u64);
+                if let Err(rejected) = self.queue.push(request) {
+                    if let Some(buffer) = rejected.request.buffer {
+                        self.queue.return_buffer(buffer);
+                    }
+                    return Err(rejected.error);
+                }
+                self.free_tags.pop();
+                self.flights[tag] = Some(Flight {
+                    slot,
+                    read: job.issued,
+                });
+                job.issued += 1;
+                job.stats.page_reads += geometry.pages_per_block() as u64;
+                job.stats.bytes_read += geometry.block_bytes as u64;
+            }
+        }
+        self.queue.submit()
+    }
+}
+
+/// The block, if it was read whole and every page of it passes its checksum.
+fn check<'a>(store: &Shared, read: &Read, bytes: io::Result<&'a [u8]>) -> Result<&'a [u8], Fault> {
+    let table = &store.tables[read.table];
+    let page = table.first_page(read.block);
+    let block = bytes
+        .and_then(|bytes| {
+            bytes
+                .get(..table.entry.geometry.block_bytes)
+                .ok_or_else(ended_early)
+        })
+        .map_err(|cause| Fault {
+            page,
+            cause: format!("cannot be read: {cause}"),
+        })?;
+    table
+        .check_pages(page, block)
+        .map_err(|BadPage(page)| Fault {
+            page,
+            cause: BadPage::CAUSE.to_owned(),
+        })?;
+    Ok(block)
+}

@@ -1,0 +1,31 @@
+//! The lookup engine.
+//!
+//! A batch becomes a [`Job`](job::Job), which owns all that it needs and passes through three
+//! hands:
+//!
+//! 1. `prepare` checks the ids, drops repeats, takes what rows it can from memory, and chooses
+//!    pages for the rest;
+//! 2. `fetch` reads those pages, checks them, and copies the rows into the job, on the caller's
+//!    thread or on the `progress` thread;
+//! 3. `deliver` decodes and pools from the job into the caller's buffer.
+//!
+//! Rows are pooled only when all have arrived, in the order of their bag, so the route by which
+//! they came cannot change a bit of the result. Nothing of the caller's is borrowed in between.
+
+mod deliver;
+mod distinct;
+mod driver;
+mod fetch;
+mod job;
+mod prepare;
+mod progress;
+mod reader;
+mod request;
+mod stats;
+mod ticket;
+
+pub use self::deliver::Output;
+pub use self::reader::{Reader, ReaderOptions};
+pub use self::request::{Batch, Integers, Lookup};
+pub use self::stats::Stats;
+pub use self::ticket::Ticket;

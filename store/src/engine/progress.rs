@@ -1,0 +1,136 @@
+//! A thread that runs a reader's fetcher, for a caller who cannot poll.
+//!
+//! Jobs go to the thread on one ring and come back on another, so exactly one side owns a job at
+//! any time. Each side sleeps on a signal, and the same rule keeps either from missing a wake-up:
+//! a sender pushes and then raises; a receiver clears, then looks, and only then sleeps. The
+//! thread's signal is also the one that its I/O queue raises.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread::JoinHandle;
+
+use tilefeed_block_io::Signal;
+use tilefeed_core::host::Process;
+use tilefeed_core::ring::Ring;
+
+use super::fetch::Fetcher;
+use super::job::Job;
+use crate::error::{Error, Result};
+
+pub(super) struct Progress {
+    link: Arc<Link>,
+    thread: Option<JoinHandle<()>>,
+    process: Process,
+}
+
+struct Link {
+    started: Ring<Box<Job>>,
+    ended: Ring<Box<Job>>,
+    wake_thread: Arc<Signal>,
+    wake_caller: Arc<Signal>,
+    stop: AtomicBool,
+    died: AtomicBool,
+}
+
+impl Progress {
+    pub(super) fn start(mut fetcher: Fetcher, slots: usize, path: &Path) -> Result<Self> {
+        let refused = || Error::io(path, "start the progress thread");
+        let link = Arc::new(Link {
+            started: Ring::with_capacity(slots),
+            ended: Ring::with_capacity(slots),
+            wake_thread: fetcher.new_signal()?,
+            wake_caller: Arc::new(Signal::new().map_err(refused())?),
+            stop: AtomicBool::new(false),
+            died: AtomicBool::new(false),
+        });
+        let theirs = Arc::clone(&link);
+        let thread = std::thread::Builder::new()
+            .name("tilefeed-reader".to_owned())
+            .spawn(move || {
+                if catch_unwind(AssertUnwindSafe(|| theirs.serve(fetcher))).is_err() {
+                    theirs.died.store(true, Release);
+                    theirs.wake_caller.raise();
+                }
+            });
+        Ok(Self {
+            link,
+            thread: Some(thread.map_err(refused())?),
+            process: Process::current(),
+        })
+    }
+
+    pub(super) fn send(&self, job: Box<Job>) {
+        self.link
+            .started
+            .push(job)
+            .expect("the ring has room for every slot");
+        self.wake();
+    }
+
+    pub(super) fn wake(&self) {
+        self.link.wake_thread.raise();
+    }
+
+    pub(super) fn receive(&self) -> Option<Box<Job>> {
+        self.link.ended.pop()
+    }
+
+    /// Blocks until there may be a job to receive.
+    pub(super) fn wait(&self) {
+        self.link.wake_caller.clear();
+        if self.link.ended.is_empty() && !self.has_died() {
+            // Failing to sleep only makes the caller look again.
+            let _ = self.link.wake_caller.wait(None);
+        }
+    }
+
+    pub(super) fn has_died(&self) -> bool {
+        self.link.died.load(Acquire)
+    }
+
+    pub(super) fn signal(&self) -> Arc<Signal> {
+        Arc::clone(&self.link.wake_caller)
+    }
+}
+
+impl Link {
+    fn serve(&self, mut fetcher: Fetcher) {
+        loop {
+            self.wake_thread.clear();
+            if self.stop.load(Acquire) {
+                return;
+            }
+            while let Some(job) = self.started.pop() {
+                fetcher.add(job);
+            }
+            fetcher.poll();
+            while let Some(job) = fetcher.take_ended() {
+                self.ended
+                    .push(job)
+                    .expect("the ring has room for every slot");
+                self.wake_caller.raise();
+            }
+            // Failing to sleep only makes this thread look again.
+            let _ = self.wake_thread.wait(fetcher.patience());
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        let thread = self.thread.take();
+        if !self.process.is_current() {
+            // A forked child has no such thread, and its handle may by now name another.
+            return std::mem::forget(thread);
+        }
+        self.link.stop.store(true, Release);
+        self.wake();
+        if let Some(thread) = thread {
+            // The thread catches its own panics.
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,392 @@
+//! The caller's side of the engine: submit, poll, wait.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Instant;
+
+use tilefeed_block_io::{Route, Signal};
+use tilefeed_core::host::Process;
+
+use super::deliver::{Deliverer, Output};
+use super::driver::Driver;
+use super::fetch::Fetcher;
+use super::job::Job;
+use super::prepare::Preparer;
+use super::progress::Progress;
+use super::request::Batch;
+use super::stats::Stats;
+use super::ticket::{Abandoned, Ticket};
+use crate::error::{Error, Result, require};
+use crate::store::Store;
+
+const DEPTH_MAX: usize = 4096;
+const BATCHES_MAX: usize = 1024;
+
+/// How to make a [`Reader`].
+#[derive(Clone, Debug)]
+pub struct ReaderOptions {
+    depth: usize,
+    batches: usize,
+    batch_bytes: usize,
+    progress_thread: bool,
+}
+
+impl Default for ReaderOptions {
+    fn default() -> Self {
+        Self {
+            depth: 128,
+            batches: 16,
+            batch_bytes: 1 << 30,
+            progress_thread: false,
+        }
+    }
+}
+
+impl ReaderOptions {
+    /// 128 reads and 16 batches in flight, and no progress thread.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most reads in flight, from 1 to 4,096. Each has a buffer of one page, or of one row
+    /// if that is wider; the depth is lowered if they would take more than 64 MiB.
+    #[must_use]
+    pub fn depth(mut self, reads: usize) -> Self {
+        self.depth = reads;
+        self
+    }
+
+    /// The most batches in flight, from 1 to 1,024.
+    #[must_use]
+    pub fn batches(mut self, batches: usize) -> Self {
+        self.batches = batches;
+        self
+    }
+
+    /// The most that the distinct rows of one batch may take, as stored; 1 GiB by default.
+    /// Memory for them grows to fit the largest batch so far, and is then reused.
+    #[must_use]
+    pub fn batch_bytes(mut self, bytes: usize) -> Self {
+        self.batch_bytes = bytes;
+        self
+    }
+
+    /// Starts a thread, `tilefeed-reader`, that keeps reads going between the caller's calls.
+    /// Without it, a batch gets no further than one queue of reads until it is polled.
+    #[must_use]
+    pub fn progress_thread(mut self, wanted: bool) -> Self {
+        self.progress_thread = wanted;
+        self
+    }
+
+    /// Makes a reader for all tables of `store`.
+    ///
+    /// # Errors
+    /// If an option is out of range, or the I/O queue or the thread cannot be had.
+    pub fn open(&self, store: &Store) -> Result<Reader> {
+        let Self { depth, batches, .. } = *self;
+        require!(
+            (1..=DEPTH_MAX).contains(&depth),
+            "depth must be 1 to {DEPTH_MAX}, not {depth}"
+        );
+        require!(
+            (1..=BATCHES_MAX).contains(&batches),
+            "batches in flight must be 1 to {BATCHES_MAX}, not {batches}"
+        );
+        let abandoned = Abandoned::new(batches);
+        let (driver, route) = self.start_driver(store, &abandoned)?;
+        Ok(Reader {
+            store: store.clone(),
+            options: self.clone(),
+            process: Process::current(),
+            driver,
+            route,
+            signal: None,
+            slots: (0..batches)
+                .map(|slot| Slot::Free(Job::new(slot)))
+                .collect(),
+            abandoned,
+            preparer: Preparer::new(self.batch_bytes),
+            deliverer: Deliverer::new(),
+            stats: Stats::default(),
+        })
+    }
+
+    fn start_driver(&self, store: &Store, abandoned: &Abandoned) -> Result<(Driver, Route)> {
+        let fetcher = Fetcher::new(&store.shared, self.depth, self.batches, abandoned)?;
+        let route = fetcher.route().clone();
+        let driver = match self.progress_thread {
+            true => Driver::Thread(Progress::start(fetcher, self.batches, store.path())?),
+            false => Driver::Caller(fetcher),
+        };
+        Ok((driver, route))
+    }
+}
+
+/// Looks rows up in one [`Store`], through an I/O queue and buffers of its own.
+///
+/// Use one on each thread; it may move between threads. Once it has seen its largest batch, a
+/// lookup that succeeds allocates nothing. It goes on working in a forked child, where only the
+/// batches that were in flight fail.
+pub struct Reader {
+    store: Store,
+    options: ReaderOptions,
+    /// The process that `driver` and `signal` belong to.
+    process: Process,
+    driver: Driver,
+    route: Route,
+    /// Present once the caller has asked for a descriptor.
+    signal: Option<Arc<Signal>>,
+    slots: Vec<Slot>,
+    abandoned: Abandoned,
+    preparer: Preparer,
+    deliverer: Deliverer,
+    stats: Stats,
+}
+
+/// A place in the reader's queue. It is in use from `submit` until its ticket is gone.
+enum Slot {
+    Free(Box<Job>),
+    /// The driver has the job.
+    Running,
+    Ended(Box<Job>),
+}
+
+impl Reader {
+    /// Serves a batch into `output`, and blocks until it is done.
+    ///
+    /// # Errors
+    /// As [`Reader::submit`] and [`Reader::wait`].
+    pub fn lookup<'a, 'b>(
+        &mut self,
+        batch: impl Into<Batch<'a>>,
+        output: impl Into<Output<'b>>,
+    ) -> Result<()> {
+        let output = output.into();
+        let ticket = self.start(batch.into(), Some(&output))?;
+        self.wait(ticket, output)
+    }
+
+    /// Checks a batch, starts its reads, and returns without waiting for them.
+    ///
+    /// # Errors
+    /// [`Error::QueueFull`] if no more batches may be in flight. [`Error::IdOutOfRange`] or
+    /// [`Error::Invalid`], before any read, if the batch is wrong.
+    pub fn submit<'a>(&mut self, batch: impl Into<Batch<'a>>) -> Result<Ticket> {
+        self.start(batch.into(), None)
+    }
+
+    /// Moves all batches on without blocking, and says whether [`Reader::wait`] would return
+    /// at once for this one.
+    pub fn poll(&mut self, ticket: &Ticket) -> bool {
+        self.advance();
+        let slot = self.abandoned.slot_of(ticket);
+        slot.is_none_or(|slot| !matches!(self.slots[slot], Slot::Running))
+    }
+
+    /// Moves all batches on without blocking.
+    pub fn advance(&mut self) {
+        // A driver that cannot be replaced has no batches left, and `submit` reports why.
+        if self.revive().is_err() {
+            return;
+        }
+        if let Some(signal) = &self.signal {
+            signal.clear();
+        }
+        self.driver.poll();
+        self.collect();
+        self.announce();
+    }
+
+    /// Blocks until the batch's rows have arrived, and writes its result to `output`, which
+    /// holds [`Ticket::output_len`] values. After an error `output` is untouched.
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if a row has no sound copy, [`Error::TimedOut`], [`Error::Forked`],
+    /// [`Error::Io`] if the queue itself fails, or [`Error::Invalid`] for a wrong length or
+    /// another reader's ticket.
+    pub fn wait<'b>(&mut self, ticket: Ticket, output: impl Into<Output<'b>>) -> Result<()> {
+        let output = output.into();
+        let slot = self.abandoned.slot_of(&ticket);
+        let slot =
+            slot.ok_or_else(|| Error::Invalid("the ticket is another reader's".to_owned()))?;
+        output.check_len(ticket.output_len())?;
+        self.block_on(slot);
+        let Slot::Ended(job) = &mut self.slots[slot] else {
+            unreachable!("its ticket is alive")
+        };
+        let result = match job.failure.take() {
+            Some(failure) => Err(failure),
+            None => self.deliverer.deliver(&self.store.shared, job, output),
+        };
+        drop(ticket);
+        if self.signal.is_some() {
+            self.advance();
+        }
+        result
+    }
+
+    /// Gives a batch up, and frees its place in the queue. It does not wait for the disk: reads
+    /// that have started finish in the queue's own buffers.
+    pub fn cancel(&mut self, ticket: Ticket) {
+        drop(ticket);
+        self.reclaim();
+    }
+
+    /// A descriptor for an event loop. It is readable while a batch is ready or the reader has
+    /// work to do; then [`poll`](Reader::poll) each ticket, or [`advance`](Reader::advance) if
+    /// there is none. Never read from it, and ask again in a forked child.
+    ///
+    /// Without a progress thread a deadline does not make it readable: poll at the deadline.
+    ///
+    /// # Errors
+    /// If the process is out of descriptors.
+    pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
+        self.revive()?;
+        if self.signal.is_none() {
+            self.signal = Some(self.driver.signal()?);
+            self.announce();
+        }
+        Ok(self.signal.as_deref().expect("set above").as_fd())
+    }
+
+    /// Which I/O back end this reader got, and why it went without anything better.
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// The counters since the reader was made.
+    pub fn stats(&self) -> Stats {
+        self.stats
+    }
+
+    fn start(&mut self, batch: Batch, output: Option<&Output>) -> Result<Ticket> {
+        self.revive()?;
+        self.collect();
+        let is_free = |slot: &Slot| matches!(slot, Slot::Free(_));
+        if !self.slots.iter().any(is_free) {
+            self.reclaim();
+        }
+        // The lowest, so that a caller with few batches in flight keeps few jobs warm.
+        let slot = self
+            .slots
+            .iter()
+            .position(is_free)
+            .ok_or(Error::QueueFull)?;
+        let Slot::Free(job) = &mut self.slots[slot] else {
+            unreachable!("found free")
+        };
+        let output_len = self.preparer.prepare(&self.store.shared, batch, job)?;
+        output.map_or(Ok(()), |output| output.check_len(output_len))?;
+
+        let job = self.slots[slot].take_job();
+        if job.has_ended() {
+            self.end(job);
+        } else {
+            self.driver.start(job);
+            self.collect();
+        }
+        self.announce();
+        Ok(self.abandoned.issue(slot, output_len))
+    }
+
+    /// Returns when the slot's job has ended.
+    fn block_on(&mut self, slot: usize) {
+        let mut since = None;
+        // A lost driver's jobs end with an error whether or not it can be replaced.
+        while self.revive().is_ok() && matches!(self.slots[slot], Slot::Running) {
+            since.get_or_insert_with(Instant::now);
+            self.driver.wait();
+            self.collect();
+        }
+        self.stats.waited += since.map(|since| since.elapsed()).unwrap_or_default();
+    }
+
+    /// Frees the slots of all dropped tickets.
+    fn reclaim(&mut self) {
+        for slot in 0..self.slots.len() {
+            if self.abandoned.get(slot) && self.revive().is_ok() {
+                self.driver.end_abandoned();
+                self.collect();
+                self.block_on(slot);
+            }
+        }
+        self.advance();
+    }
+
+    /// Takes ended jobs from the driver, and frees those whose tickets are gone.
+    fn collect(&mut self) {
+        while let Some(job) = self.driver.take_ended() {
+            self.end(job);
+        }
+        for (number, slot) in self.slots.iter_mut().enumerate() {
+            if matches!(slot, Slot::Ended(_)) && self.abandoned.get(number) {
+                *slot = Slot::Free(slot.take_job());
+                self.abandoned.set(number, false);
+            }
+        }
+    }
+
+    fn end(&mut self, mut job: Box<Job>) {
+        job.stats.batches = 1;
+        job.stats.failed_batches = u64::from(job.failure.is_some() || !job.has_ended());
+        self.stats += job.stats;
+        let slot = job.slot;
+        self.slots[slot] = Slot::Ended(job);
+    }
+
+    /// Keeps the descriptor readable for as long as a batch is ready.
+    fn announce(&self) {
+        if let Some(signal) = &self.signal
+            && self.slots.iter().any(|slot| matches!(slot, Slot::Ended(_)))
+        {
+            signal.raise();
+        }
+    }
+
+    /// Replaces a driver that a fork or a panic has lost, and fails the jobs that it had.
+    fn revive(&mut self) -> Result<()> {
+        let forked = !self.process.is_current();
+        if !forked && !self.driver.has_died() {
+            return Ok(());
+        }
+        for slot in 0..self.slots.len() {
+            if matches!(self.slots[slot], Slot::Running) {
+                let mut job = Job::new(slot);
+                job.failure = Some(match forked {
+                    true => Error::Forked,
+                    false => Error::io(self.store.path(), "read")(io::Error::other(
+                        "the progress thread panicked",
+                    )),
+                });
+                self.end(job);
+            }
+        }
+        // A caller may be watching the old descriptor. It stays open, and after a panic raised.
+        if !forked {
+            std::mem::forget(self.signal.take());
+        }
+        (self.driver, self.route) = self.options.start_driver(&self.store, &self.abandoned)?;
+        (self.process, self.signal) = (Process::current(), None);
+        Ok(())
+    }
+}
+
+impl Slot {
+    fn take_job(&mut self) -> Box<Job> {
+        match std::mem::replace(self, Self::Running) {
+            Self::Free(job) | Self::Ended(job) => job,
+            Self::Running => unreachable!("the driver has this job"),
+        }
+    }
+}
+
+impl std::fmt::Debug for Reader {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Reader")
+            .field("store", &self.store)
+            .field("route", &self.route)
+            .finish_non_exhaustive()
+    }
+}

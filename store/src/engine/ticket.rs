@@ -1,0 +1,64 @@
+//! The caller's claim on a batch in flight.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// One flag for each of a reader's slots: whether the ticket for it was dropped.
+///
+/// A flag publishes nothing but itself, so its ordering is relaxed. The reader clears it only
+/// when it frees the slot, by when no ticket or job for that slot is left.
+#[derive(Clone, Debug)]
+pub(super) struct Abandoned(Arc<[AtomicBool]>);
+
+impl Abandoned {
+    pub(super) fn new(slots: usize) -> Self {
+        Self((0..slots).map(|_| AtomicBool::new(false)).collect())
+    }
+
+    pub(super) fn get(&self, slot: usize) -> bool {
+        self.0[slot].load(Relaxed)
+    }
+
+    pub(super) fn set(&self, slot: usize, abandoned: bool) {
+        self.0[slot].store(abandoned, Relaxed);
+    }
+
+    pub(super) fn issue(&self, slot: usize, output_len: usize) -> Ticket {
+        Ticket {
+            owner: self.clone(),
+            slot,
+            output_len,
+        }
+    }
+
+    /// The ticket's slot, if it was issued here.
+    pub(super) fn slot_of(&self, ticket: &Ticket) -> Option<usize> {
+        Arc::ptr_eq(&self.0, &ticket.owner.0).then_some(ticket.slot)
+    }
+}
+
+/// A batch in flight. Give it to [`Reader::wait`](crate::Reader::wait) for the result.
+///
+/// Dropping it, on any thread, cancels the batch. Forgetting it only costs its reader one place
+/// in the queue.
+#[derive(Debug)]
+#[must_use = "dropping a ticket cancels its batch"]
+pub struct Ticket {
+    owner: Abandoned,
+    slot: usize,
+    output_len: usize,
+}
+
+impl Ticket {
+    /// The number of values in the batch's result.
+    pub fn output_len(&self) -> usize {
+        self.output_len
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.owner.set(self.slot, true);
+    }
+}

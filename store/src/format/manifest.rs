@@ -1,0 +1,273 @@
+//! The manifest: what tables a generation has, and where their parts lie.
+
+use std::collections::HashSet;
+
+use tilefeed_cpu::{Codec, RowFormat};
+
+use super::wire::{Decoder, Encoder};
+use super::{Geometry, Section, check_extent};
+use crate::units::{Offset, to_u32, to_usize};
+
+pub(crate) const MANIFEST_BYTES_MAX: u64 = 128 << 20;
+const TABLES_MAX: usize = 1 << 16;
+const NAME_BYTES_MAX: usize = 1024;
+
+const CHECKSUMS: u32 = 1;
+const INDEX: u32 = 2;
+/// A reader may pass over a section of a kind that it does not know only if this bit is set.
+const SKIPPABLE: u32 = 1 << 31;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Manifest {
+    pub(crate) tables: Vec<TableEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TableEntry {
+    pub(crate) name: String,
+    pub(crate) format: RowFormat,
+    pub(crate) geometry: Geometry,
+    pub(crate) rows: u64,
+    /// Drawn at random whenever the table's pages are written.
+    pub(crate) build: u64,
+    pub(crate) first_block: Offset,
+    pub(crate) blocks: u32,
+    /// These rows fill the first blocks, which are held in memory.
+    pub(crate) pinned_rows: u64,
+    pub(crate) checksums: Section,
+    /// Absent when the table is in id order.
+    pub(crate) index: Option<Section>,
+}
+
+impl Manifest {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Encoder::default();
+        encode_sections(&mut out, &[]);
+        out.u32(to_u32(self.tables.len()));
+        self.tables.iter().for_each(|table| table.encode(&mut out));
+        out.0
+    }
+
+    pub(crate) fn decode(bytes: &[u8], store_bytes: u64) -> Result<Self, String> {
+        let mut fields = Decoder(bytes);
+        let [] = decode_sections(&mut fields, [], store_bytes)?;
+        let mut tables = Vec::new();
+        for _ in 0..fields.u32()? {
+            let name = fields.text()?;
+            let table = TableEntry::decode(name, &mut fields, store_bytes);
+            tables.push(table.map_err(|cause| format!("table {name:?}: {cause}"))?);
+        }
+        check_names(tables.iter().map(|table| table.name.as_str()))?;
+        // Tables that shared their bytes would let a small file claim any amount of memory.
+        if tables
+            .iter()
+            .map(|table| u128::from(table.bytes()))
+            .sum::<u128>()
+            > store_bytes.into()
+        {
+            return Err("its tables overlap".to_owned());
+        }
+        Ok(Self { tables })
+    }
+}
+
+impl TableEntry {
+    pub(crate) fn pages(&self) -> u64 {
+        u64::from(self.blocks) * self.geometry.pages_per_block() as u64
+    }
+
+    pub(crate) fn page_area_bytes(&self) -> usize {
+        self.blocks as usize * self.geometry.block_bytes
+    }
+
+    fn bytes(&self) -> u64 {
+        let index = self.index.map_or(0, |index| index.bytes);
+        (self.page_area_bytes() as u64 + self.checksums.bytes).saturating_add(index)
+    }
+
+    fn encode(&self, out: &mut Encoder) {
+        out.text(&self.name);
+        out.text(&self.format.codec().to_string());
+        out.u64(self.format.width() as u64);
+        out.u64(self.rows);
+        out.u64(self.pinned_rows);
+        out.u64(self.build);
+        out.u64(self.first_block.0);
+        out.u32(self.blocks);
+        out.u32(to_u32(self.geometry.page_bytes));
+        let mut sections = vec![(CHECKSUMS, self.checksums)];
+        sections.extend(self.index.map(|index| (INDEX, index)));
+        encode_sections(out, &sections);
+    }
+
+    fn decode(name: &str, fields: &mut Decoder, store_bytes: u64) -> Result<Self, String> {
+        let codec = fields.text()?;
+        let codec: Codec = codec
+            .parse()
+            .map_err(|_| format!("rows of type {codec:?} need a later tilefeed"))?;
+        let format =
+            RowFormat::new(codec, to_usize(fields.u64()?)).map_err(|cause| cause.to_string())?;
+        let (rows, pinned_rows, build) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        let (first_block, blocks) = (Offset(fields.u64()?), fields.u32()?);
+        let geometry = Geometry::new(format.row_bytes(), fields.u32()? as usize)?;
+        let [checksums, index] = decode_sections(fields, [CHECKSUMS, INDEX], store_bytes)?;
+        let table = Self {
+            name: name.to_owned(),
+            format,
+            geometry,
+            rows,
+            build,
+            first_block,
+            blocks,
+            pinned_rows,
+            checksums: checksums.ok_or("it has no checksums")?,
+            index,
+        };
+        check_extent(
+            "its pages",
+            first_block,
+            table.page_area_bytes() as u64,
+            store_bytes,
+        )?;
+        if rows == 0 || geometry.blocks_for(rows) > blocks.into() || pinned_rows > rows {
+            return Err(format!(
+                "{rows} rows, {pinned_rows} pinned, do not fit {blocks} blocks"
+            ));
+        }
+        if table.checksums.bytes != 4 * table.pages() {
+            return Err(format!(
+                "its checksums do not match its {} pages",
+                table.pages()
+            ));
+        }
+        Ok(table)
+    }
+}
+
+/// Checks that these can be the names of all the tables of one store.
+pub(crate) fn check_names<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> Result<(), String> {
+    if !(1..=TABLES_MAX).contains(&names.len()) {
+        return Err(format!(
+            "a store holds 1 to {TABLES_MAX} tables, not {}",
+            names.len()
+        ));
+    }
+    let mut seen = HashSet::new();
+    for name in names {
+        if name.len() > NAME_BYTES_MAX {
+            let bytes = name.len();
+            return Err(format!(
+                "a table's name has {bytes} bytes; the limit is {NAME_BYTES_MAX}"
+            ));
+        }
+        if !seen.insert(name) {
+            return Err(format!("two tables are named {name:?}"));
+        }
+    }
+    Ok(())
+}
+
+fn encode_sections(out: &mut Encoder, sections: &[(u32, Section)]) {
+    out.u32(to_u32(sections.len()));
+    for &(kind, section) in sections {
+        out.u32(kind);
+        out.section(section);
+    }
+}
+
+/// Reads a list of sections, and returns the one of each `known` kind.
+fn decode_sections<const N: usize>(
+    fields: &mut Decoder,
+    known: [u32; N],
+    store_bytes: u64,
+) -> Result<[Option<Section>; N], String> {
+    let mut found = [None; N];
+    for _ in 0..fields.u32()? {
+        let (kind, section) = (fields.u32()?, fields.section()?);
+        check_extent("a section", section.offset, section.bytes, store_bytes)?;
+        match known.iter().position(|&known| known == kind) {
+            Some(at) if found[at].is_some() => return Err(format!("section {kind} comes twice")),
+            Some(at) => found[at] = Some(section),
+            None if kind & SKIPPABLE != 0 => {}
+            None => return Err(format!("a section of kind {kind} needs a later tilefeed")),
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORE_BYTES: u64 = 7 * 4096;
+
+    fn example() -> Manifest {
+        let section = |offset, bytes| Section {
+            offset: Offset(offset),
+            bytes,
+            checksum: 9,
+        };
+        let table = TableEntry {
+            name: "items".to_owned(),
+            format: RowFormat::new(Codec::Bf16, 128).unwrap(),
+            geometry: Geometry::new(256, 4096).unwrap(),
+            rows: 20,
+            build: 77,
+            first_block: Offset(8192),
+            blocks: 2,
+            pinned_rows: 3,
+            checksums: section(16384, 8),
+            index: Some(section(20480, 100)),
+        };
+        Manifest {
+            tables: vec![table],
+        }
+    }
+
+    #[test]
+    fn a_manifest_comes_back_as_it_went_in() {
+        assert_eq!(
+            Manifest::decode(&example().encode(), STORE_BYTES),
+            Ok(example())
+        );
+    }
+
+    #[test]
+    fn no_accepted_manifest_reaches_past_the_store() {
+        let bytes = example().encode();
+        for len in 0..bytes.len() {
+            assert!(
+                Manifest::decode(&bytes[..len], STORE_BYTES).is_err(),
+                "cut at {len}"
+            );
+        }
+        for bit in 0..bytes.len() * 8 {
+            let mut bytes = bytes.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            for table in Manifest::decode(&bytes, STORE_BYTES)
+                .iter()
+                .flat_map(|it| &it.tables)
+            {
+                assert!(table.first_block.0 + table.page_area_bytes() as u64 <= STORE_BYTES);
+                assert!(table.rows * table.format.row_bytes() as u64 <= STORE_BYTES);
+                assert!(table.bytes() <= STORE_BYTES, "bit {bit}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_unknown_section_is_passed_over_only_if_it_says_so() {
+        let with_section = |kind| {
+            let mut out = Encoder::default();
+            encode_sections(&mut out, &[(kind, example().tables[0].checksums)]);
+            out.0.extend(&example().encode()[4..]);
+            Manifest::decode(&out.0, STORE_BYTES)
+        };
+        assert_eq!(with_section(SKIPPABLE | 40), Ok(example()));
+        assert!(
+            with_section(40)
+                .unwrap_err()
+                .contains("kind 40 needs a later tilefeed")
+        );
+    }
+}

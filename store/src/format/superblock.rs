@@ -1,0 +1,144 @@
+//! The two superblocks at the start of a store, through which a generation is committed.
+//!
+//! A writer makes everything else durable first, then writes the two copies in turn. So a torn
+//! write spoils at most one, and once a commit has ended either copy alone names its generation.
+//! None of this needs a rename, and so it serves a raw device as well as a file.
+
+use super::wire::{Decoder, Encoder};
+use super::{Section, check_extent, checksum};
+use crate::units::ALIGN;
+
+pub(crate) const MAGIC: [u8; 8] = *b"TILEFEED";
+pub(crate) const VERSION: u32 = 1;
+pub(crate) const SUPERBLOCKS_BYTES: usize = 2 * ALIGN;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Superblock {
+    pub(crate) generation: u64,
+    /// How much of the file or device the store takes.
+    pub(crate) store_bytes: u64,
+    pub(crate) manifest: Section,
+}
+
+impl Superblock {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Encoder(MAGIC.to_vec());
+        out.u32(VERSION);
+        out.u64(self.generation);
+        out.u64(self.store_bytes);
+        out.section(self.manifest);
+        out.0.resize(ALIGN - 4, 0);
+        out.u32(checksum(0, &out.0));
+        out.0
+    }
+
+    /// Whether `start`, the first bytes of a file, has a superblock, sound or not.
+    pub(crate) fn is_present(start: &[u8]) -> bool {
+        start.chunks(ALIGN).any(|copy| copy.starts_with(&MAGIC))
+    }
+
+    /// The newest sound superblock in `start`, the first bytes of a file of `file_bytes`.
+    pub(crate) fn newest(start: &[u8], file_bytes: u64) -> Result<Self, String> {
+        if start.len() < SUPERBLOCKS_BYTES {
+            return Err(format!("is cut short: it has only {file_bytes} bytes"));
+        }
+        let copies: Vec<_> = start
+            .chunks(ALIGN)
+            .filter_map(sound_fields)
+            .map(Self::decode)
+            .collect::<Result<_, _>>()?;
+        let newest = copies.into_iter().max_by_key(|copy| copy.generation);
+        let newest = newest.ok_or("both superblocks are damaged")?;
+        let Self {
+            store_bytes,
+            manifest,
+            ..
+        } = newest;
+        if store_bytes > file_bytes {
+            return Err(format!(
+                "is cut short: it has {file_bytes} of its {store_bytes} bytes"
+            ));
+        }
+        check_extent("the manifest", manifest.offset, manifest.bytes, store_bytes)?;
+        Ok(newest)
+    }
+
+    pub(crate) fn is_sound(copy: &[u8]) -> bool {
+        sound_fields(copy).is_some()
+    }
+
+    fn decode(mut fields: Decoder) -> Result<Self, String> {
+        let version = fields.u32()?;
+        if version != VERSION {
+            return Err(format!(
+                "has format version {version}, and this tilefeed reads {VERSION}: upgrade it"
+            ));
+        }
+        Ok(Self {
+            generation: fields.u64()?,
+            store_bytes: fields.u64()?,
+            manifest: fields.section()?,
+        })
+    }
+}
+
+/// What follows the magic number, if the copy is sound. Every version keeps the magic number,
+/// the version and the checksum where they are, so that damage is never taken for a new version.
+fn sound_fields(copy: &[u8]) -> Option<Decoder<'_>> {
+    let (body, stored) = copy.split_last_chunk()?;
+    let fields = body.strip_prefix(&MAGIC)?;
+    (checksum(0, body) == u32::from_le_bytes(*stored)).then_some(Decoder(fields))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Offset;
+
+    const STORE_BYTES: u64 = 12288;
+
+    fn copy(generation: u64) -> Vec<u8> {
+        let manifest = Section {
+            offset: Offset(8192),
+            bytes: 10,
+            checksum: 3,
+        };
+        Superblock {
+            generation,
+            store_bytes: STORE_BYTES,
+            manifest,
+        }
+        .encode()
+    }
+
+    fn newest(first: Vec<u8>, second: Vec<u8>) -> Result<u64, String> {
+        Superblock::newest(&[first, second].concat(), STORE_BYTES).map(|found| found.generation)
+    }
+
+    #[test]
+    fn the_newest_sound_copy_wins() {
+        let mut torn = copy(5);
+        torn[100] ^= 1;
+        assert_eq!(newest(copy(5), copy(4)), Ok(5));
+        assert_eq!(newest(copy(4), copy(5)), Ok(5));
+        assert_eq!(newest(torn.clone(), copy(4)), Ok(4));
+        assert_eq!(newest(vec![0; ALIGN], copy(4)), Ok(4));
+        assert_eq!(
+            newest(torn.clone(), torn),
+            Err("both superblocks are damaged".to_owned())
+        );
+    }
+
+    #[test]
+    fn a_later_version_is_refused_even_beside_a_readable_copy() {
+        let mut later = copy(5);
+        later[8] = 2;
+        let sum = checksum(0, &later[..ALIGN - 4]);
+        later[ALIGN - 4..].copy_from_slice(&sum.to_le_bytes());
+        assert!(
+            newest(copy(4), later)
+                .unwrap_err()
+                .contains("format version 2")
+        );
+    }
+}

@@ -1,0 +1,92 @@
+//! Writes a table's pages from first to last, and keeps their checksums.
+
+use crate::bulk::{Bulk, CHUNK_BYTES};
+use crate::error::{Result, zeroed};
+use crate::format::{Geometry, page_checksum};
+use crate::source::Source;
+use crate::units::{Offset, RowId, to_usize};
+
+pub(super) struct PageWriter {
+    pub(super) geometry: Geometry,
+    build: u64,
+    next: Offset,
+    checksums: Vec<[u8; 4]>,
+}
+
+impl PageWriter {
+    pub(super) fn new(geometry: Geometry, build: u64, first_block: Offset) -> Self {
+        Self {
+            geometry,
+            build,
+            next: first_block,
+            checksums: Vec::new(),
+        }
+    }
+
+    /// Where the next block goes.
+    pub(super) fn position(&self) -> Offset {
+        self.next
+    }
+
+    pub(super) fn checksums(&self) -> &[u8] {
+        self.checksums.as_flattened()
+    }
+
+    pub(super) fn append(&mut self, blocks: &[u8], bulk: &mut Bulk) -> Result<()> {
+        // Chunk by chunk, so that the disk works while the next checksums are computed.
+        for chunk in blocks.chunks(CHUNK_BYTES) {
+            let start = self.next;
+            for page in chunk.chunks(self.geometry.page_bytes) {
+                self.checksums
+                    .push(page_checksum(self.build, self.next, page).to_le_bytes());
+                self.next = self.next + page.len();
+            }
+            bulk.write(start, chunk)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn write_in_order(
+        &mut self,
+        source: &Source,
+        bulk: &mut Bulk,
+        advance: &mut dyn FnMut(usize),
+    ) -> Result<()> {
+        let Geometry {
+            row_bytes,
+            block_bytes,
+            rows_per_block,
+            ..
+        } = self.geometry;
+        let blocks_per_step = CHUNK_BYTES.div_ceil(block_bytes);
+        let mut blocks = zeroed(blocks_per_step * block_bytes, "packing")?;
+        stream_rows(source, blocks_per_step * rows_per_block, |_, rows| {
+            let mut used = 0;
+            for rows in rows.chunks(rows_per_block * row_bytes) {
+                let (head, slack) = blocks[used..][..block_bytes].split_at_mut(rows.len());
+                head.copy_from_slice(rows);
+                slack.fill(0);
+                used += block_bytes;
+            }
+            self.append(&blocks[..used], bulk)?;
+            advance(used);
+            Ok(())
+        })
+    }
+}
+
+/// Reads the source from start to end, and hands it to `visit` `step` rows at a time.
+pub(super) fn stream_rows(
+    source: &Source,
+    step: usize,
+    mut visit: impl FnMut(RowId, &[u8]) -> Result<()>,
+) -> Result<()> {
+    let row_bytes = source.format().row_bytes();
+    let mut buffer = zeroed(step * row_bytes, "packing")?;
+    for first in (0..source.rows()).step_by(step) {
+        let rows = &mut buffer[..step.min(to_usize(source.rows() - first)) * row_bytes];
+        source.read_rows(RowId(first), rows)?;
+        visit(RowId(first), rows)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! Writes rows in a new order with sequential I/O alone, and no scratch file.
+//!
+//! The table's blocks are cut into windows that fit in memory. The first pass reads the source
+//! once and appends each copy of a row to its window, in the window's own space in the store,
+//! which has room for it by construction. The second pass reads each window back, moves its
+//! rows to their slots, and writes the finished pages over it.
+
+use super::arrange::Arrangement;
+use super::pages::{PageWriter, stream_rows};
+use crate::bulk::{Bulk, CHUNK_BYTES};
+use crate::error::{Error, Result, zeroed};
+use crate::format::{Geometry, checksum};
+use crate::source::Source;
+use crate::units::{ALIGN, Offset, RowId, to_u32};
+
+const WINDOW_BYTES_MAX: usize = 1 << 31;
+
+/// The copies that belong to one window, in the order in which the source yields them.
+struct Window {
+    blocks: usize,
+    /// Where the next spilled bytes go.
+    spill_end: Offset,
+    /// Bytes that are not yet spilled.
+    pending: Vec<u8>,
+    /// Of all spilled bytes. Without it, rows that were damaged between the passes would be
+    /// sealed with a sound page checksum.
+    checksum: u32,
+    /// The distance of each copy's slot from the start of the window.
+    targets: Vec<u32>,
+}
+
+pub(super) fn write(
+    source: &Source,
+    arrangement: &Arrangement,
+    window_bytes: usize,
+    pages: &mut PageWriter,
+    bulk: &mut Bulk,
+    advance: &mut dyn FnMut(usize),
+) -> Result<()> {
+    let geometry = pages.geometry;
+    let Geometry {
+        row_bytes,
+        block_bytes,
+        ..
+    } = geometry;
+    let blocks = arrangement.blocks() as usize;
+    let (window_blocks, spill_bytes) = size_windows(blocks, block_bytes, window_bytes);
+    let mut windows: Vec<_> = (0..blocks)
+        .step_by(window_blocks)
+        .map(|first| {
+            let end = blocks.min(first + window_blocks);
+            Window {
+                blocks: end - first,
+                spill_end: pages.position() + first * block_bytes,
+                pending: Vec::with_capacity(spill_bytes),
+                checksum: 0,
+                targets: Vec::with_capacity(arrangement.copies_on(first..end)),
+            }
+        })
+        .collect();
+
+    stream_rows(source, CHUNK_BYTES.div_ceil(row_bytes), |first, rows| {
+        let mut copies = 0;
+        for (id, row) in (first.0..).zip(rows.chunks(row_bytes)) {
+            for place in arrangement.index.places(RowId(id)) {
+                let block = place.block.0 as usize;
+                let window = &mut windows[block / window_blocks];
+                let slot = geometry.slot_range(place.slot);
+                window
+                    .targets
+                    .push(to_u32(block % window_blocks * block_bytes + slot.start));
+                window.append(row, spill_bytes, bulk)?;
+                copies += 1;
+            }
+        }
+        advance(copies * row_bytes);
+        Ok(())
+    })?;
+    for window in &mut windows {
+        window.spill(bulk)?;
+        window.pending = Vec::new();
+    }
+    bulk.finish_writes()?;
+
+    let mut spilled = zeroed(window_blocks * block_bytes, "packing")?;
+    let mut finished = zeroed(window_blocks * block_bytes, "packing")?;
+    for window in windows {
+        let spilled = &mut spilled[..window.targets.len() * row_bytes];
+        bulk.read(pages.position(), spilled)?;
+        if checksum(0, spilled) != window.checksum {
+            return Err(Error::bad_file(bulk.path())(format!(
+                "the bytes written at offset {} read back changed; the disk is at fault",
+                pages.position().0
+            )));
+        }
+        let finished = &mut finished[..window.blocks * block_bytes];
+        finished.fill(0);
+        for (row, &target) in spilled.chunks(row_bytes).zip(&window.targets) {
+            finished[target as usize..][..row_bytes].copy_from_slice(row);
+        }
+        pages.append(finished, bulk)?;
+        advance(finished.len());
+    }
+    Ok(())
+}
+
+/// The blocks in a window, and the bytes that each window gathers before it spills them.
+///
+/// All windows gather at once, in no more memory than the two of the second pass. Narrow
+/// windows are many and so spill in small writes; they are widened until those reach 64 KiB,
+/// which makes the memory grow with the square root of a very large table.
+fn size_windows(blocks: usize, block_bytes: usize, wanted_bytes: usize) -> (usize, usize) {
+    const SPILL_BYTES_MIN: usize = 64 << 10;
+    let least_bytes = (blocks * block_bytes / 2).isqrt() * SPILL_BYTES_MIN.isqrt();
+    let window_bytes = wanted_bytes.max(least_bytes).min(WINDOW_BYTES_MAX);
+    let window_blocks = (window_bytes / block_bytes).clamp(1, blocks);
+    let spill_bytes = 2 * window_bytes / blocks.div_ceil(window_blocks);
+    (
+        window_blocks,
+        spill_bytes.clamp(ALIGN, CHUNK_BYTES) / ALIGN * ALIGN,
+    )
+}
+
+impl Window {
+    fn append(&mut self, mut row: &[u8], spill_bytes: usize, bulk: &mut Bulk) -> Result<()> {
+        while let Some(head) = row.split_off(..spill_bytes - self.pending.len()) {
+            self.pending.extend_from_slice(head);
+            self.spill(bulk)?;
+        }
+        self.pending.extend_from_slice(row);
+        Ok(())
+    }
+
+    fn spill(&mut self, bulk: &mut Bulk) -> Result<()> {
+        bulk.write(self.spill_end, &self.pending)?;
+        self.checksum = checksum(self.checksum, &self.pending);
+        self.spill_end = self.spill_end + self.pending.len();
+        self.pending.clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_stays_small_for_any_table() {
+        for (table_gib, window_mib_max) in [(4, 32), (200, 82), (4096, 371)] {
+            let blocks = table_gib << 18;
+            let (window_blocks, spill_bytes) = size_windows(blocks, 4096, 32 << 20);
+            assert!(
+                window_blocks * 4096 <= window_mib_max << 20,
+                "{table_gib} GiB"
+            );
+            assert!(blocks.div_ceil(window_blocks) * spill_bytes <= 2 * (window_mib_max << 20));
+            assert!(
+                spill_bytes >= 60 << 10,
+                "{table_gib} GiB spills {spill_bytes}"
+            );
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! NumPy's `.npy`: a magic string, a version, and a Python dictionary of three keys.
+
+use tilefeed_cpu::{Codec, RowFormat};
+
+use super::{Head, Tensor};
+use crate::error::{Error, Result};
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+const HEADER_BYTES_MAX: u64 = 1 << 20;
+
+/// NumPy has no bf16. Its usual extension, `ml_dtypes`, saves one as two opaque bytes, and the
+/// byte order mark is lost if plain NumPy loads and saves that again.
+const TYPES: [(&str, Codec); 4] = [
+    ("<f4", Codec::F32),
+    ("<f2", Codec::F16),
+    ("<V2", Codec::Bf16),
+    ("|V2", Codec::Bf16),
+];
+
+/// The bytes that go before `rows` rows of `format` to make a `.npy` file.
+///
+/// # Errors
+/// If `.npy` has no name for the codec.
+pub fn npy_header(format: RowFormat, rows: u64) -> Result<Vec<u8>> {
+    // Two 20-digit dimensions fit, and the data stays 64-byte aligned as NumPy likes it.
+    const TEXT_BYTES: u8 = 118;
+    let (descr, _) = TYPES
+        .iter()
+        .find(|(_, codec)| *codec == format.codec())
+        .ok_or_else(|| Error::Invalid(format!(".npy cannot hold {} rows", format.codec())))?;
+    let width = format.width();
+    let text =
+        format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({rows}, {width}), }}");
+    let text = format!("{text:0$}\n", usize::from(TEXT_BYTES) - 1);
+    Ok([MAGIC, &[1, 0, TEXT_BYTES, 0], text.as_bytes()].concat())
+}
+
+pub(super) fn read(head: &Head) -> Result<Tensor> {
+    let length_bytes = match head.read_length(6, 1)? {
+        1 => 2,
+        2 | 3 => 4,
+        version => return Err(head.refuse(format!("has unknown .npy version {version}"))),
+    };
+    let length = head.read_length(8, length_bytes)?;
+    let text = head.read(8 + length_bytes, length, HEADER_BYTES_MAX)?;
+    let (codec, shape) = parse(&String::from_utf8_lossy(&text))
+        .map_err(|cause| head.refuse(format!("the .npy header {cause}")))?;
+    let start = 8 + length_bytes + length;
+    let name = head
+        .path
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    Ok(Tensor {
+        name,
+        codec,
+        shape,
+        start,
+        bytes: head.size - start,
+    })
+}
+
+fn parse(text: &str) -> Result<(Result<Codec, String>, Vec<u64>), String> {
+    let mut text = Literal(text);
+    let (mut descr, mut fortran_order, mut shape) = (None, None, None);
+    text.expect("{")?;
+    text.items("}", |text| {
+        let key = text.string()?;
+        text.expect(":")?;
+        match key {
+            "descr" if text.eat("[") => return Err("describes records, not numbers".to_owned()),
+            "descr" => descr = Some(text.string()?),
+            "fortran_order" => fortran_order = Some(text.boolean()?),
+            "shape" => shape = Some(text.tuple()?),
+            _ => return Err(format!("has unknown key {key:?}")),
+        }
+        Ok(())
+    })?;
+    let descr = descr.ok_or("has no 'descr'")?;
+    let shape = shape.ok_or("has no 'shape'")?;
+    let by_column = fortran_order.ok_or("has no 'fortran_order'")? && !shape.contains(&1);
+    let codec = match TYPES.iter().find(|(name, _)| *name == descr) {
+        Some(_) if by_column => {
+            Err("is stored column by column; save np.ascontiguousarray(table)".to_owned())
+        }
+        Some(&(_, codec)) => Ok(codec),
+        None => Err(format!(
+            "has type {descr:?}, not little-endian f32, f16 or bf16; save table.astype('<f4')"
+        )),
+    };
+    Ok((codec, shape))
+}
+
+/// What is left to parse of a Python literal.
+struct Literal<'a>(&'a str);
+
+impl<'a> Literal<'a> {
+    fn eat(&mut self, token: &str) -> bool {
+        self.0 = self.0.trim_start();
+        self.0
+            .strip_prefix(token)
+            .map(|rest| self.0 = rest)
+            .is_some()
+    }
+
+    fn expected(&self, what: &str) -> String {
+        let found: String = self.0.chars().take(16).collect();
+        format!("has {:?} where {what} should be", found.trim_end())
+    }
+
+    fn expect(&mut self, token: &str) -> Result<(), String> {
+        if self.eat(token) {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("'{token}'")))
+        }
+    }
+
+    /// Parses items up to `close`, with commas between them and perhaps after the last.
+    fn items(
+        &mut self,
+        close: &str,
+        mut item: impl FnMut(&mut Self) -> Result<(), String>,
+    ) -> Result<(), String> {
+        while !self.eat(close) {
+            item(self)?;
+            if !self.eat(",") {
+                return self.expect(close);
+            }
+        }
+        Ok(())
+    }
+
+    fn string(&mut self) -> Result<&'a str, String> {
+        let quote = ["'", "\""].into_iter().find(|quote| self.eat(quote));
+        let (string, rest) = quote
+            .and_then(|quote| self.0.split_once(quote))
+            .ok_or_else(|| self.expected("a string"))?;
+        self.0 = rest;
+        Ok(string)
+    }
+
+    fn boolean(&mut self) -> Result<bool, String> {
+        if self.eat("True") {
+            Ok(true)
+        } else {
+            self.expect("False").map(|()| false)
+        }
+    }
+
+    fn tuple(&mut self) -> Result<Vec<u64>, String> {
+        let mut numbers = Vec::new();
+        self.expect("(")?;
+        self.items(")", |text| {
+            let rest = text.0.trim_start_matches(|c: char| c.is_ascii_digit());
+            let digits = &text.0[..text.0.len() - rest.len()];
+            numbers.push(digits.parse().map_err(|_| text.expected("a dimension"))?);
+            text.0 = rest;
+            // Python 2 marked its long integers.
+            text.eat("L");
+            Ok(())
+        })?;
+        Ok(numbers)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headers_parse_however_they_are_spelled() {
+        for text in [
+            "{'descr': '<f2', 'fortran_order': False, 'shape': (3, 40), }   \n",
+            "{\"shape\":(3,40,),\"fortran_order\":False,\"descr\":\"<f2\"}",
+            "{'descr': '<f2', 'fortran_order': False, 'shape': (3L, 40L)}",
+        ] {
+            assert_eq!(parse(text), Ok((Ok(Codec::F16), vec![3, 40])), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_single_column_is_the_same_in_either_order() {
+        let text = "{'descr': '<f4', 'fortran_order': True, 'shape': (3, 1)}";
+        assert_eq!(parse(text), Ok((Ok(Codec::F32), vec![3, 1])));
+    }
+
+    #[test]
+    fn malformed_headers_name_the_fault() {
+        for (text, cause) in [
+            ("", "where '{' should be"),
+            ("{'descr': [('a', '<f4')]}", "describes records"),
+            ("{'descr': '<f4', 'fortran_order': False}", "has no 'shape'"),
+            (
+                "{'shape': (-3, 4)}",
+                "\"-3, 4)}\" where a dimension should be",
+            ),
+            (
+                "{'shape': (99999999999999999999, 4)}",
+                "where a dimension should be",
+            ),
+            ("{'descr': '<f4", "where a string should be"),
+            ("{'colour': 1}", "unknown key \"colour\""),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.contains(cause), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_written_header_has_one_length() {
+        let format = RowFormat::new(Codec::Bf16, 1 << 40).unwrap();
+        let header = npy_header(format, u64::MAX).unwrap();
+        assert_eq!(header.len(), 128);
+        let text = str::from_utf8(&header[10..]).unwrap();
+        assert_eq!(parse(text), Ok((Ok(Codec::Bf16), vec![u64::MAX, 1 << 40])));
+    }
+}

@@ -1,0 +1,86 @@
+//! safetensors: a length, a JSON object of tensors, and their bytes.
+//!
+//! The `safetensors` crate wants the whole file in memory, and refuses a file for a type that
+//! it does not know even if nobody asked for that tensor.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tilefeed_cpu::Codec;
+
+use super::{Head, Tensor};
+use crate::error::Result;
+
+/// The format's own limit.
+const HEADER_BYTES_MAX: u64 = 100_000_000;
+
+#[derive(Deserialize)]
+struct Entry {
+    dtype: String,
+    shape: Vec<u64>,
+    data_offsets: (u64, u64),
+}
+
+pub(super) fn read(head: &Head) -> Result<Vec<Tensor>> {
+    let length = head.read_length(0, 8)?;
+    let json = head.read(8, length, HEADER_BYTES_MAX)?;
+    parse(&json, 8 + length, head.size).map_err(|cause| head.refuse(cause))
+}
+
+fn parse(json: &[u8], data_start: u64, file_bytes: u64) -> Result<Vec<Tensor>, String> {
+    let mut entries: BTreeMap<String, &RawValue> = serde_json::from_slice(json)
+        .map_err(|cause| format!("the safetensors header is not a JSON object: {cause}"))?;
+    entries.remove("__metadata__");
+    let data_bytes = file_bytes - data_start;
+    let mut tensors = Vec::with_capacity(entries.len());
+    for (name, entry) in entries {
+        let Entry {
+            dtype,
+            shape,
+            data_offsets: (begin, end),
+        } = serde_json::from_str(entry.get())
+            .map_err(|cause| format!("tensor {name:?} is malformed: {cause}"))?;
+        if begin > end {
+            return Err(format!(
+                "tensor {name:?} ends at {end}, before its start at {begin}"
+            ));
+        }
+        if end > data_bytes {
+            return Err(format!(
+                "tensor {name:?} ends at byte {end} of the data, but the file has only \
+                 {data_bytes}; is it cut short?"
+            ));
+        }
+        let codec = match dtype.as_str() {
+            "F32" => Ok(Codec::F32),
+            "F16" => Ok(Codec::F16),
+            "BF16" => Ok(Codec::Bf16),
+            _ => Err(format!("has type {dtype:?}, not F32, F16 or BF16")),
+        };
+        tensors.push(Tensor {
+            name,
+            codec,
+            shape,
+            start: data_start + begin,
+            bytes: end - begin,
+        });
+    }
+    refuse_overlap(&tensors)?;
+    Ok(tensors)
+}
+
+fn refuse_overlap(tensors: &[Tensor]) -> Result<(), String> {
+    let mut by_start: Vec<_> = tensors.iter().filter(|tensor| tensor.bytes > 0).collect();
+    by_start.sort_by_key(|tensor| tensor.start);
+    match by_start
+        .windows(2)
+        .find(|pair| pair[0].start + pair[0].bytes > pair[1].start)
+    {
+        Some(pair) => Err(format!(
+            "tensors {:?} and {:?} overlap",
+            pair[0].name, pair[1].name
+        )),
+        None => Ok(()),
+    }
+}
