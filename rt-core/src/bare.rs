@@ -25,6 +25,7 @@ use core::panic::PanicInfo;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::platform::{self, Slot};
+use crate::round::MAX_WORKERS;
 use crate::sync::{AtomicU32, if_loom, spin_loop};
 use crate::{Action, Context, Error, Platform, Team, Trap};
 
@@ -41,7 +42,7 @@ impl<const N: usize> Cores<N> {
     if_loom! {{} else {
         /// Cores whose traps go to `hook`, unless a scope sets another.
         pub const fn new(hook: fn(&Trap<'_>) -> Action) -> Self {
-            const { assert!(N != 0 && N <= crate::round::MAX_WORKERS, "a team has 1 to 65,535 workers") };
+            const { assert!(N != 0 && N <= MAX_WORKERS, "a team has 1 to 65,535 workers") };
             Self {
                 slots: [const { Slot::new() }; N],
                 served: [const { AtomicBool::new(false) }; N],

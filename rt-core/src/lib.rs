@@ -49,6 +49,8 @@ pub mod ring;
 pub mod split;
 
 mod barrier;
+#[cfg(all(doctest, feature = "std"))]
+mod compile_fail;
 mod error;
 mod interface;
 mod round;

@@ -227,10 +227,11 @@ impl Queue {
             let entry = entry(&cells[place]);
             let old = entry.load(Acquire); // ordering: ring-help
             let old_lap = unpack(old, capacity).0;
-            let added = old_lap.wrapping_add(lap_size(capacity)) == lap
-                && entry
-                    .compare_exchange(old, lap | number, Release, Relaxed)
-                    .is_ok(); // ordering: ring-add
+            let mut added = false;
+            if old_lap.wrapping_add(lap_size(capacity)) == lap {
+                let new = lap | number;
+                added = entry.compare_exchange(old, new, Release, Relaxed).is_ok(); // ordering: ring-add
+            }
             if added || old_lap == lap {
                 let next = advance(tail, capacity);
                 let _ = self.tail.compare_exchange(tail, next, Release, Relaxed); // ordering: ring-tail-move

@@ -17,6 +17,8 @@ pub struct Supervisor<'scope, 'env> {
     refused: Option<Error>,
     /// The first failure of a round that was never synced.
     unreported: Option<Error>,
+    /// The scope was opened by a destructor during a panic, which is no reason to stop its rounds.
+    opened_unwinding: bool,
     /// Shortening `'env` would let a job borrow what dies before the scope ends.
     invariant: PhantomData<fn(&'env ()) -> &'env ()>,
 }
@@ -27,6 +29,7 @@ impl<'scope, 'env> Supervisor<'scope, 'env> {
             lead,
             refused: None,
             unreported: None,
+            opened_unwinding: unwinding(),
             invariant: PhantomData,
         }
     }
@@ -139,8 +142,9 @@ impl fmt::Debug for Supervisor<'_, '_> {
 
 /// A round in progress, whose workers return `R`.
 ///
-/// Dropping it waits for them, and leaves any error for the scope to return. Forgetting it is
-/// safe: the next start, or the end of the scope, waits instead.
+/// Dropping it waits for them, and leaves any error for the scope to return; a panic that drops it
+/// asks them to stop first. Forgetting it is safe: the next start, or the end of the scope, waits
+/// instead.
 #[must_use = "dropping the guard waits for the workers at once"]
 #[derive(Debug)]
 pub struct Running<'a, 'scope, 'env, R> {
@@ -207,8 +211,7 @@ impl<R> Drop for Running<'_, '_, '_, R> {
         let Some(supervisor) = self.supervisor.take() else {
             return;
         };
-        #[cfg(feature = "std")]
-        if std::thread::panicking() {
+        if unwinding() && !supervisor.opened_unwinding {
             supervisor.lead.cancel();
         }
         // SAFETY: the guard was made for this round, with its job's `R`.
@@ -216,4 +219,12 @@ impl<R> Drop for Running<'_, '_, '_, R> {
             supervisor.unreported.get_or_insert(error);
         }
     }
+}
+
+#[inline]
+fn unwinding() -> bool {
+    #[cfg(feature = "std")]
+    return std::thread::panicking();
+    #[cfg(not(feature = "std"))]
+    false
 }

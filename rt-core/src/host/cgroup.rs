@@ -3,17 +3,23 @@
 use std::path::{Component, Path, PathBuf};
 use std::{fs, string::String, vec::Vec};
 
-/// The tightest quota on the process, in whole CPUs and at least one. `root` is `/` outside tests.
-pub(super) fn quota(root: &Path) -> Option<usize> {
-    let groups = read(&root.join("proc/self/cgroup"))?;
-    let mounts = read(&root.join("proc/self/mountinfo"))?;
+/// Gives a file's text. Tests put a made-up tree behind it.
+type Files<'a> = &'a dyn Fn(&Path) -> Option<String>;
+
+/// The tightest quota on the process, in whole CPUs and at least one.
+pub(super) fn quota() -> Option<usize> {
+    // Lossy, so that an unrelated mount with an odd name hides nothing.
+    quota_in(&|path| Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned()))
+}
+
+fn quota_in(read: Files<'_>) -> Option<usize> {
+    let groups = read(Path::new("/proc/self/cgroup"))?;
+    let mounts = read(Path::new("/proc/self/mountinfo"))?;
     let quotas = mounts.lines().filter_map(Mount::parse).filter_map(|mount| {
-        let top = root.join(mount.point.strip_prefix("/").ok()?);
-        let group = mount.find_group(&groups)?;
         // A parent's quota binds its children, whatever their own files say.
-        group
-            .ancestors()
-            .filter_map(|level| mount.version.quota(&top.join(level)))
+        let levels = mount.find_group(&groups)?.ancestors();
+        levels
+            .filter_map(|level| mount.version.quota(read, &mount.point.join(level)))
             .min()
     });
     quotas.min()
@@ -27,7 +33,7 @@ enum Version {
 
 impl Version {
     /// The quota set in one group's own folder. "No limit" is `-1` or `max`, and fails to parse.
-    fn quota(self, folder: &Path) -> Option<usize> {
+    fn quota(self, read: Files<'_>, folder: &Path) -> Option<usize> {
         let number = |text: &str| text.trim().parse::<usize>().ok();
         let (quota, period) = match self {
             Self::V1 => (
@@ -99,7 +105,79 @@ fn unescape(field: &str) -> PathBuf {
     spaced.replace("\\134", "\\").into()
 }
 
-/// Lossy, so that an unrelated mount with an odd name hides nothing.
-fn read(path: &Path) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const V2_MOUNT: &str = "30 24 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate";
+
+    fn quota_of(groups: &str, mounts: &str, files: &[(&str, &str)]) -> Option<usize> {
+        let proc = [
+            ("/proc/self/cgroup", groups),
+            ("/proc/self/mountinfo", mounts),
+        ];
+        quota_in(&|path| {
+            let file = proc
+                .iter()
+                .chain(files)
+                .find(|(name, _)| Path::new(name) == path)?;
+            Some(file.1.into())
+        })
+    }
+
+    #[test]
+    fn version_2_rounds_down_to_no_less_than_one() {
+        for (text, cpus) in [
+            ("400000 100000\n", Some(4)),
+            ("250000 100000\n", Some(2)),
+            ("10000 100000\n", Some(1)),
+            ("max 100000\n", None),
+            ("100000 0\n", None),
+            ("", None),
+        ] {
+            assert_eq!(
+                quota_of("0::/\n", V2_MOUNT, &[("/cg/cpu.max", text)]),
+                cpus,
+                "{text:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_ancestor_binds_and_a_sibling_does_not() {
+        let files = [
+            ("/cg/pod/cpu.max", "300000 100000"),
+            ("/cg/pod/a:b/cpu.max", "max 100000"),
+            ("/cg/pod/a:b/task/cpu.max", "800000 100000"),
+            ("/cg/pod/other/cpu.max", "100000 100000"),
+        ];
+        assert_eq!(quota_of("0::/pod/a:b/task\n", V2_MOUNT, &files), Some(3));
+    }
+
+    #[test]
+    fn version_1_in_a_container_whose_group_is_the_mount() {
+        let groups = "4:cpuset:/elsewhere\n3:cpu,cpuacct:/docker/1f\n0::/\n";
+        let mounts = [
+            "40 36 0:30 / /cg/cpuset ro - cgroup cgroup rw,cpuset",
+            "41 36 0:31 /docker/1f /cg/cpu\\040acct ro master:9 - cgroup cgroup rw,cpu,cpuacct",
+            "42 36 0:32 / /cg/unified rw - cgroup2 cgroup2 rw",
+        ];
+        for (quota, cpus) in [("150000\n", Some(3)), ("-1\n", None)] {
+            let files = [
+                ("/cg/cpu acct/cpu.cfs_quota_us", quota),
+                ("/cg/cpu acct/cpu.cfs_period_us", "50000\n"),
+                ("/cg/cpuset/docker/1f/cpu.cfs_quota_us", "1"),
+                ("/cg/cpuset/docker/1f/cpu.cfs_period_us", "1"),
+            ];
+            assert_eq!(quota_of(groups, &mounts.join("\n"), &files), cpus);
+        }
+    }
+
+    #[test]
+    fn a_group_that_cannot_be_seen_has_no_quota() {
+        let files = [("/cg/cpu.max", "100000 100000")];
+        assert_eq!(quota_of("0::/../outside\n", V2_MOUNT, &files), None);
+        assert_eq!(quota_of("0::/\n", "", &files), None);
+        assert_eq!(quota_in(&|_| None), None);
+    }
 }

@@ -1,6 +1,6 @@
 //! Which CPUs the process may use, and how much of them.
 
-use std::{path::Path, vec::Vec};
+use std::vec::Vec;
 
 use nix::{errno::Errno, sched, unistd::Pid};
 
@@ -17,7 +17,7 @@ pub fn available_cpus() -> usize {
         |cpus| cpus.len(),
     );
     allowed
-        .min(super::cgroup::quota(Path::new("/")).unwrap_or(usize::MAX))
+        .min(super::cgroup::quota().unwrap_or(usize::MAX))
         .max(1)
 }
 

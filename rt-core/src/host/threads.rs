@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{boxed::Box, fmt, format, mem, ops::Range, vec::Vec};
@@ -10,6 +9,7 @@ use std::{boxed::Box, fmt, format, mem, ops::Range, vec::Vec};
 use super::wait::{self, Spinner};
 use super::{Builder, Process, available_cpus, cpus};
 use crate::platform::{Slot, serve};
+use crate::sync::AtomicU32;
 use crate::{Action, Context, Error, Platform, Trap};
 
 /// The platform of a host [`Team`](super::Team).

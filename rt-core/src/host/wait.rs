@@ -1,38 +1,82 @@
 //! How a host thread waits: it polls, then yields, then sleeps on a futex.
+//!
+//! Polling is fastest while every thread has a CPU. When the thread that is waited for needs this
+//! one's CPU, yielding hands it over for less than a sleep and a wake-up cost. But if a busy
+//! stranger shares the CPU, a yield gives away a whole time slice, whereas a sleeper is run as soon
+//! as it is woken. So a slow yield makes the team do without yielding for a while.
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
+use crate::sync::AtomicU32;
+
+/// Polls between looks at the clock: a few microseconds, and so several hand-overs between cores.
 const POLLS: u32 = 128;
+/// How long a wait may burn CPU. It is a few times what waking a sleeper takes.
 const SPIN: Duration = Duration::from_micros(50);
+/// A yield this long was somebody's time slice, not a teammate's short turn.
+const SLOW_YIELD: Duration = Duration::from_micros(500);
+/// A slow yield is followed by this many times its length without any, which bounds their share.
+const RESPITE: u32 = 32;
+/// A process that was suspended in a yield must not be held to it for long.
+const MAX_RESPITE: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(super) struct Spinner {
+    /// There are more workers than CPUs, so polling would only delay the one that is waited for.
     crowded: bool,
+    epoch: Instant,
+    /// When yielding may resume, in nanoseconds from `epoch`.
+    yield_from: AtomicU64,
 }
 
 impl Spinner {
     pub(super) fn new(crowded: bool) -> Self {
-        Self { crowded }
+        Self {
+            crowded,
+            epoch: Instant::now(),
+            yield_from: AtomicU64::new(0),
+        }
     }
 
+    /// Returns when `word` no longer holds `seen`, or it is time to sleep.
+    #[inline]
     pub(super) fn spin(&self, word: &AtomicU32, seen: u32) {
-        if !self.crowded {
-            for _ in 0..POLLS {
-                if word.load(Relaxed) != seen {
-                    return;
-                }
-                hint::spin_loop();
-            }
-        }
-        let start = Instant::now();
-        while word.load(Relaxed) == seen && start.elapsed() < SPIN {
-            thread::yield_now();
+        if self.crowded || !poll(word, seen) {
+            self.linger(word, seen);
         }
     }
+
+    fn linger(&self, word: &AtomicU32, seen: u32) {
+        let start = self.epoch.elapsed();
+        if start < Duration::from_nanos(self.yield_from.load(Relaxed)) {
+            return;
+        }
+        let mut before = start;
+        while word.load(Relaxed) == seen && before < start + SPIN {
+            thread::yield_now();
+            let after = self.epoch.elapsed();
+            let took = after.saturating_sub(before);
+            if took > SLOW_YIELD {
+                let until = after + MAX_RESPITE.min(took * RESPITE);
+                self.yield_from
+                    .store(until.as_nanos().try_into().unwrap_or(0), Relaxed);
+            }
+            before = after;
+        }
+    }
+}
+
+/// Says whether the word changed.
+#[inline]
+fn poll(word: &AtomicU32, seen: u32) -> bool {
+    (0..POLLS).any(|_| {
+        hint::spin_loop();
+        word.load(Relaxed) != seen
+    })
 }
 
 /// Sleeps if `word` holds `seen`. A signal ends the sleep early, which callers allow for.
@@ -48,5 +92,13 @@ fn futex(word: &AtomicU32, operation: i32, value: u32) {
     let operation = operation | libc::FUTEX_PRIVATE_FLAG;
     let no_timeout = ptr::null::<libc::timespec>();
     // SAFETY: waiting and waking at most read the word, which the reference keeps alive.
-    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, no_timeout) };
+    unsafe {
+        libc::syscall(
+            libc::SYS_futex,
+            ptr::from_ref(word),
+            operation,
+            value,
+            no_timeout,
+        )
+    };
 }

@@ -25,6 +25,7 @@
 #![allow(unsafe_code)]
 
 mod lead;
+mod panic;
 mod results;
 mod serve;
 

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::{marker::PhantomData, panic::Location};
 
-use super::Order;
+use super::{Order, panic::contain};
 use crate::barrier::Barrier;
 use crate::signal::notify;
 use crate::slot::Slot;
@@ -65,6 +65,7 @@ pub unsafe fn report_panic(platform: &dyn Platform, id: usize, location: Option<
             worker.frame.ask_hook(platform, &Trap::panic(id, location));
         }
     }
+    slot.outbox.returned.store(false, Relaxed);
     finish(platform, slot, started);
 }
 
@@ -85,44 +86,11 @@ pub(super) unsafe fn carry_out(platform: &dyn Platform, id: usize, order: Order)
     let worker = unsafe { order.worker(platform, id) };
     let slot = &worker.barrier.slots[worker.barrier.rank];
     // SAFETY: `call` was chosen for the types of this job and of the part in this slot.
-    let returned = contain_panic(&worker, || unsafe {
+    let returned = contain(&worker, || unsafe {
         (order.call)(order.job, slot, &worker)
     });
     worker.barrier.leave();
     slot.outbox.returned.store(returned, Relaxed);
-}
-
-/// Calls `job` and says whether it returned. A panic stops the round.
-#[cfg(feature = "std")]
-fn contain_panic(worker: &Worker<'_>, job: impl FnOnce()) -> bool {
-    use std::panic::{AssertUnwindSafe, catch_unwind};
-
-    let Err(payload) = catch_unwind(AssertUnwindSafe(job)) else {
-        return true;
-    };
-    worker.stop(Error::Panicked(Panic::caught(worker.id, &*payload)));
-    // The payload's own destructor may panic too.
-    core::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
-    false
-}
-
-/// Calls `job`. Nothing can catch a panic without `std`, so one that unwinds takes the context
-/// with it, and is reported on the way.
-#[cfg(not(feature = "std"))]
-fn contain_panic(worker: &Worker<'_>, job: impl FnOnce()) -> bool {
-    struct Unwinding<'a>(&'a dyn Platform, usize);
-
-    impl Drop for Unwinding<'_> {
-        fn drop(&mut self) {
-            // SAFETY: the job's frames have been unwound, and `serve` is unwound next.
-            unsafe { report_panic(self.0, self.1, None) };
-        }
-    }
-
-    let guard = Unwinding(worker.platform, worker.id);
-    job();
-    core::mem::forget(guard);
-    true
 }
 
 /// What an order's `call` points at.
