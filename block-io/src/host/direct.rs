@@ -80,9 +80,8 @@ fn reopen(original: &File, path: &Path, writable: bool, flags: i32) -> io::Resul
         Ok(file)
     };
     #[cfg(target_os = "linux")]
-    match super::file::proc_path(original) {
-        link if link.exists() => return open(&link),
-        _ => {}
+    if let Some(link) = Some(super::file::proc_path(original)).filter(|link| link.exists()) {
+        return open(&link);
     }
     open(path)
 }

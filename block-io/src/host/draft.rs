@@ -27,7 +27,7 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn new(path: &Path) -> io::Result<(Self, File)> {
-        let permissions = replaceable(path)?;
+        let mode = replaceable(path)?;
         let target = follow_links(path::absolute(path)?)?;
         let names_folder = [&b"/"[..], b"/.", b"/.."]
             .iter()
@@ -48,10 +48,9 @@ impl Draft {
                 (Some(name), file)
             }
         };
-        if let Some(permissions) = permissions {
-            // File systems without modes refuse, and have none to preserve.
-            let _ = file.set_permissions(permissions);
-        }
+        // Others get no more access than to the old file, but until it is
+        // published we must be able to open it again for direct writes.
+        set_mode(&file, mode.map(|mode| mode | 0o600));
         let draft = Self {
             target,
             folder,
@@ -83,11 +82,11 @@ impl Draft {
 
     /// Returns the folder, opened while failing could still change nothing.
     fn put_in_place(&self, file: &File) -> io::Result<File> {
+        set_mode(file, replaceable(&self.target)?);
         file.sync_all()
             .map_err(|cause| context("cannot sync the file", cause))?;
         let folder =
             File::open(&self.folder).map_err(|cause| context("cannot open the folder", cause))?;
-        replaceable(&self.target)?;
         match &self.temporary {
             Some(name) => fs::rename(name, &self.target),
             None => self.link(file),
@@ -124,14 +123,19 @@ impl Drop for Draft {
 }
 
 /// Checks that `path` is free or a regular file, and gives that file's mode.
-fn replaceable(path: &Path) -> io::Result<Option<Permissions>> {
+fn replaceable(path: &Path) -> io::Result<Option<u32>> {
     match fs::metadata(path) {
-        Ok(about) if about.is_file() => Ok(Some(Permissions::from_mode(
-            about.permissions().mode() & 0o777,
-        ))),
+        Ok(about) if about.is_file() => Ok(Some(about.permissions().mode() & 0o777)),
         Ok(about) => Err(wrong_kind(about.file_type(), "a regular file")),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
+    }
+}
+
+fn set_mode(file: &File, mode: Option<u32>) {
+    if let Some(mode) = mode {
+        // File systems without modes refuse, and have none to preserve.
+        let _ = file.set_permissions(Permissions::from_mode(mode));
     }
 }
 

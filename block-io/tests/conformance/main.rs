@@ -11,7 +11,8 @@ fn on(backend: Backend, check: fn(&suite::Subject)) {
         .into_iter()
         .find(|it| it.name == backend.to_string());
     if let Some(reason) = missing.unwrap().reason {
-        assert_eq!(backend, Backend::Uring, "{reason}");
+        let may_skip = std::env::var_os("TILEFEED_TEST_NO_SKIPS").is_none();
+        assert!(may_skip && backend == Backend::Uring, "{reason}");
         return eprintln!("skipped: {reason}");
     }
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();

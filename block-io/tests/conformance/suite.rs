@@ -403,6 +403,19 @@ pub(crate) fn a_queue_moves_between_threads(subject: &Subject) {
         let finished = drain(&mut *queue);
         check_pages(&mut *queue, finished, &bytes, 64);
     }
+    // The submitter lives on, asleep or computing, and never looks at the queue.
+    for computing in [false, true] {
+        push_pages(&mut *queue, 64);
+        queue.submit().unwrap();
+        let finished = thread::scope(|scope| {
+            let collector = scope.spawn(|| drain(&mut *queue));
+            while computing && !collector.is_finished() {
+                std::hint::spin_loop();
+            }
+            collector.join().unwrap()
+        });
+        check_pages(&mut *queue, finished, &bytes, 64);
+    }
 }
 
 pub(crate) fn a_queue_may_be_dropped_or_forgotten_in_flight(subject: &Subject) {

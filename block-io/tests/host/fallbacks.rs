@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use libc::{SYS_io_uring_enter, SYS_io_uring_register, SYS_io_uring_setup};
 use libc::{SYS_openat, SYS_pread64, SYS_pwrite64};
-use tilefeed_block_io::{Backend, Host, Queue, Request, Storage, probe};
+use tilefeed_block_io::{Backend, Host, Queue, QueueOptions, Request, Storage, probe};
 
-use crate::seccomp::{Reply, forbid, intercept};
+use crate::seccomp::{Reply, forbid, has_seccomp, intercept};
 use crate::{Fixture, OPTIONS, PAGE, backends, check_reads, has_uring, in_subprocess, start_reads};
 
 /// Checks that the queue reads well, and that exactly one note has all `words`.
@@ -38,12 +38,12 @@ fn refuse_if(condition: bool) -> Reply {
 
 fn has_direct_io(fixture: &Fixture) -> bool {
     let queue = fixture.queue(Backend::Pread).unwrap();
-    let notes = queue.route().notes.iter();
-    notes.inspect(|note| eprintln!("skipped: {note}")).count() == 0
+    queue.route().notes.first().map(crate::skip).is_none()
 }
 
 #[test]
 fn a_route_called_direct_is_direct() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
     let mut queue = fixture.queue(Backend::Pread).unwrap();
     let (claimed, mut direct_reads) = (queue.route().direct, 0);
@@ -57,6 +57,7 @@ fn a_route_called_direct_is_direct() {
 
 #[test]
 fn direct_io_refused_at_open() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
     let decide = |arguments: [u64; 6]| refuse_if(arguments[2] & libc::O_DIRECT as u64 != 0);
     intercept(&[SYS_openat], decide, || {
@@ -72,10 +73,9 @@ fn direct_io_refused_at_open() {
 
 #[test]
 fn direct_io_refused_at_the_first_read() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
-    if !has_direct_io(&fixture) {
-        return;
-    }
+    needs!(has_direct_io(&fixture));
     let decide = |arguments: [u64; 6]| refuse_if(is_direct(arguments[0]));
     intercept(&[SYS_pread64], decide, || {
         for backend in backends() {
@@ -91,10 +91,9 @@ fn direct_io_refused_at_the_first_read() {
 
 #[test]
 fn direct_io_refused_at_the_first_write() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
-    if !has_direct_io(&fixture) {
-        return;
-    }
+    needs!(has_direct_io(&fixture));
     let decide = |arguments: [u64; 6]| refuse_if(is_direct(arguments[0]));
     intercept(&[SYS_pwrite64], decide, || {
         let host = Host::new(Backend::Pread);
@@ -114,6 +113,7 @@ fn direct_io_refused_at_the_first_write() {
 
 #[test]
 fn io_uring_forbidden() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
     let calls = [SYS_io_uring_setup, SYS_io_uring_enter];
     for call in &calls[..1 + usize::from(has_uring())] {
@@ -132,21 +132,18 @@ fn io_uring_forbidden() {
 
 #[test]
 fn registration_forbidden() {
-    if has_uring() {
-        forbid(&[SYS_io_uring_register], libc::EPERM, || {
-            let mut queue = Fixture::new().queue(Backend::Uring).unwrap();
-            check_fallback(&mut *queue, &["plain descriptors"]);
-            check_fallback(&mut *queue, &["unregistered buffers"]);
-        });
-    }
+    needs!(has_seccomp(), has_uring());
+    forbid(&[SYS_io_uring_register], libc::EPERM, || {
+        let mut queue = Fixture::new().queue(Backend::Uring).unwrap();
+        check_fallback(&mut *queue, &["plain descriptors"]);
+        check_fallback(&mut *queue, &["unregistered buffers"]);
+    });
 }
 
 #[test]
 fn little_locked_memory() {
     in_subprocess(|| {
-        if !has_uring() {
-            return;
-        }
+        needs!(has_uring());
         let file = Fixture::new().open();
         let limit = libc::rlimit {
             rlim_cur: 64 << 10,
@@ -167,6 +164,12 @@ fn little_locked_memory() {
         // SAFETY: it takes nothing.
         if unsafe { libc::geteuid() } == stranger {
             assert_eq!(queue.route().backend, "uring");
+            // Two of these would be too much, so a drop must give its share back.
+            drop(queue);
+            for _ in 0..2 {
+                let queue = Host::default().queue(&[], QueueOptions::new(8, PAGE));
+                assert!(queue.unwrap().route().registered_buffers);
+            }
         }
     });
 }
@@ -192,9 +195,7 @@ fn old_kernel(flags: u32, features: u32) -> impl FnMut([u64; 6]) -> Reply {
 
 #[test]
 fn old_kernels() {
-    if !has_uring() {
-        return;
-    }
+    needs!(has_seccomp(), has_uring());
     let fixture = Fixture::new();
     let (linux_5_15, linux_5_10) = (old_kernel(0x7F, 0x7FF), old_kernel(0x7F, 0x7F));
     intercept(&[SYS_io_uring_setup], linux_5_15, || {
@@ -208,6 +209,7 @@ fn old_kernels() {
 
 #[test]
 fn no_statx_means_whole_pages() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
     // The standard library remembers a missing `statx` for the whole process.
     in_subprocess(|| {
@@ -222,6 +224,7 @@ fn no_statx_means_whole_pages() {
 
 #[test]
 fn pread_continues_short_reads_and_retries() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
     let mut queue = fixture.queue(Backend::Pread).unwrap();
     let (sector, source) = (queue.route().alignment, fs::File::open(&fixture.path));
@@ -250,6 +253,7 @@ fn pread_continues_short_reads_and_retries() {
 
 #[test]
 fn a_failed_read_returns_its_buffer() {
+    needs!(has_seccomp());
     let mut queue = Fixture::new().queue(Backend::Pread).unwrap();
     forbid(&[SYS_pread64], libc::EIO, move || {
         start_reads(&mut *queue);
@@ -263,6 +267,7 @@ fn a_failed_read_returns_its_buffer() {
 
 #[test]
 fn a_dead_device_hangs_neither_wait_nor_drop() {
+    needs!(has_seccomp());
     let mut queue = Fixture::new().queue(Backend::Pread).unwrap();
     let body = move || {
         start_reads(&mut *queue);
@@ -279,6 +284,7 @@ fn a_dead_device_hangs_neither_wait_nor_drop() {
 
 #[test]
 fn no_threads_to_be_had() {
+    needs!(has_seccomp());
     let mut queue = Fixture::new().queue(Backend::Pread).unwrap();
     let buffer = queue.take_buffer().unwrap();
     queue.push(Request::read(0, 0, PAGE, buffer, 0)).unwrap();

@@ -10,7 +10,7 @@ use std::{io, thread};
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tilefeed_block_io::{Backend, File, Host, Signal, Storage};
 
-use crate::seccomp::{Reply, forbid, intercept};
+use crate::seccomp::{Reply, forbid, has_seccomp, intercept};
 use crate::{Fixture, OPTIONS, PAGE, PAGES, check_reads, names};
 
 const FIXTURE_BYTES: u64 = PAGES as u64 * PAGE as u64;
@@ -58,7 +58,7 @@ fn only_files_are_opened_or_replaced() {
 #[test]
 fn a_replacement_keeps_links_and_modes() {
     let (host, fixture) = (Host::default(), Fixture::new());
-    fs::set_permissions(&fixture.path, Permissions::from_mode(0o600)).unwrap();
+    fs::set_permissions(&fixture.path, Permissions::from_mode(0o440)).unwrap();
     let links = fixture.folder.path().join("links");
     fs::create_dir(&links).unwrap();
     for (link, target) in [("old", "../pages"), ("dangling", "../new")] {
@@ -70,13 +70,14 @@ fn a_replacement_keeps_links_and_modes() {
         assert_eq!(fs::read(links.join(target)).unwrap(), [0; 5]);
     }
     let mode = fs::metadata(&fixture.path).unwrap().permissions().mode();
-    assert_eq!(mode & 0o777, 0o600);
+    assert_eq!(mode & 0o777, 0o440);
     assert_eq!(fixture.names(), ["links", "new", "pages"]);
     assert_eq!(names(&links), ["dangling", "old"]);
 }
 
 #[test]
 fn a_named_temporary_is_the_fallback() {
+    needs!(has_seccomp());
     let (host, fixture) = (Host::default(), Fixture::new());
     without_tmpfile(|| {
         let [dropped, kept] = [(); 2].map(|()| host.create(&fixture.path).unwrap());
@@ -92,6 +93,7 @@ fn a_named_temporary_is_the_fallback() {
 
 #[test]
 fn publish_syncs_the_file_before_it_shows_and_the_folder_after() {
+    needs!(has_seccomp());
     let (host, fixture) = (Host::default(), Fixture::new());
     let file = host.create(&fixture.path).unwrap();
     let mut syncs = Vec::new();
@@ -106,6 +108,7 @@ fn publish_syncs_the_file_before_it_shows_and_the_folder_after() {
 
 #[test]
 fn a_failed_sync_publishes_nothing_ever() {
+    needs!(has_seccomp());
     let (host, fixture) = (Host::default(), Fixture::new());
     without_tmpfile(|| {
         let file = host.create(&fixture.path).unwrap();
@@ -121,6 +124,7 @@ fn a_failed_sync_publishes_nothing_ever() {
 
 #[test]
 fn allocate_fails_on_a_full_disk_but_not_on_a_plain_one() {
+    needs!(has_seccomp());
     let fixture = Fixture::new();
     let file = Host::default().create(&fixture.path).unwrap();
     forbid(&[libc::SYS_fallocate], libc::EOPNOTSUPP, || {

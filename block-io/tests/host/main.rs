@@ -2,12 +2,22 @@
 
 #![cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
 
+/// Ends a test early unless the host has all that it needs.
+macro_rules! needs {
+    ($($has:expr),+) => {
+        if !($($has)&&+) {
+            return;
+        }
+    };
+}
+
 mod fallbacks;
 mod files;
 mod process;
 mod seccomp;
 mod steady;
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -55,9 +65,15 @@ fn names(folder: &Path) -> Vec<String> {
     names
 }
 
+/// Says that this host cannot run a test. CI sets the variable to forbid that.
+fn skip(reason: impl Display) {
+    assert!(env::var_os("TILEFEED_TEST_NO_SKIPS").is_none(), "{reason}");
+    eprintln!("skipped: {reason}");
+}
+
 fn has_uring() -> bool {
     let reason = probe().swap_remove(0).reason;
-    reason.inspect(|why| eprintln!("skipped: {why}")).is_none()
+    reason.map(skip).is_none()
 }
 
 fn backends() -> impl Iterator<Item = Backend> {

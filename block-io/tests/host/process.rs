@@ -12,6 +12,7 @@ use std::{fs, thread};
 use tilefeed_block_io::{Backend, Host, Request, Signal, Storage};
 
 use crate::files::without_tmpfile;
+use crate::seccomp::has_seccomp;
 use crate::{Fixture, OPTIONS, PAGE, backends, in_subprocess};
 use crate::{check_reads, finish_reads, start_reads};
 
@@ -106,6 +107,7 @@ fn a_child_works_whatever_other_threads_were_doing() {
 
 #[test]
 fn a_child_leaves_its_parents_temporary_alone() {
+    needs!(has_seccomp());
     in_subprocess(|| {
         let (host, fixture) = (Host::default(), Fixture::new());
         let mut file = None;

@@ -18,11 +18,23 @@ pub(crate) enum Reply {
     Hang,
 }
 
+/// Some sandboxes have no seccomp, or hold the one listener allowed.
+pub(crate) fn has_seccomp() -> bool {
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    let trial = thread::spawn(move || install(&[], 0, flags).map(listener));
+    trial.join().unwrap().map_err(crate::skip).is_ok()
+}
+
+fn listener(descriptor: i32) -> OwnedFd {
+    // SAFETY: asked for a listener, `install` gives a new descriptor.
+    unsafe { OwnedFd::from_raw_fd(descriptor) }
+}
+
 /// Runs `body` with `calls` failing with `errno`, as a container's filter does.
 pub(crate) fn forbid(calls: &[c_long], errno: i32, body: impl FnOnce() + Send) {
     thread::scope(|scope| {
         scope.spawn(|| {
-            install(calls, libc::SECCOMP_RET_ERRNO | errno.cast_unsigned(), 0);
+            install(calls, libc::SECCOMP_RET_ERRNO | errno.cast_unsigned(), 0).unwrap();
             body();
         });
     });
@@ -39,10 +51,8 @@ pub(crate) fn intercept(
     thread::scope(|scope| {
         let subject = scope.spawn(move || {
             let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-            let listener = install(calls, libc::SECCOMP_RET_USER_NOTIF, flags);
-            // SAFETY: with that flag the result is a new descriptor.
-            let listener = unsafe { OwnedFd::from_raw_fd(listener) };
-            sender.send(listener).unwrap();
+            let descriptor = install(calls, libc::SECCOMP_RET_USER_NOTIF, flags);
+            sender.send(listener(descriptor.unwrap())).unwrap();
             body();
         });
         let listener = receiver.recv().unwrap();
@@ -86,7 +96,7 @@ fn answer(listener: &OwnedFd, decide: impl FnOnce([u64; 6]) -> Reply) {
     unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut reply) };
 }
 
-fn install(calls: &[c_long], action: u32, flags: libc::c_ulong) -> i32 {
+fn install(calls: &[c_long], action: u32, flags: libc::c_ulong) -> io::Result<i32> {
     let step = |code: u32, k, jf| sock_filter {
         code: u16::try_from(code).unwrap(),
         jt: 0,
@@ -111,6 +121,8 @@ fn install(calls: &[c_long], action: u32, flags: libc::c_ulong) -> i32 {
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
         libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program)
     };
-    assert!(result >= 0, "seccomp: {}", io::Error::last_os_error());
-    i32::try_from(result).unwrap()
+    match result {
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Ok(i32::try_from(result).unwrap()),
+    }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tilefeed_block_io::{Backend, Signal};
 
-use crate::seccomp::{Reply, intercept};
+use crate::seccomp::{Reply, has_seccomp, intercept};
 use crate::{Fixture, OPTIONS, backends, has_uring, in_subprocess, start_reads};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -60,9 +60,7 @@ fn a_warm_queue_allocates_nothing_on_any_thread() {
 
 #[test]
 fn a_batch_is_submitted_in_one_system_call() {
-    if !has_uring() {
-        return;
-    }
+    needs!(has_seccomp(), has_uring());
     let mut queue = Fixture::new().queue(Backend::Uring).unwrap();
     let mut batches = Vec::new();
     let record = |[_, entries, ..]: [u64; 6]| {

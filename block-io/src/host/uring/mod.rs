@@ -264,8 +264,15 @@ impl Drop for Uring {
     fn drop(&mut self) {
         // A forked child shares the rings with its parent and must not touch
         // them. Its buffers are private copies, which no device writes to.
-        if self.process.is_current() && !self.drain() {
+        if !self.process.is_current() {
+            return;
+        }
+        if !self.drain() {
             mem::forget(mem::take(&mut self.slots));
+        } else if self.runs.is_some() {
+            // Closing the ring would unpin them only later, and the next queue
+            // may need their share of `ulimit -l` now.
+            let _ = self.ring.submitter().unregister_buffers();
         }
     }
 }
