@@ -27,6 +27,15 @@
 //! all Rust code, the kernels assume the default floating-point environment: do not call them on
 //! a thread that has been set to flush subnormals to zero or to round another way.
 //!
+//! # Instruction sets
+//!
+//! | Name | Needs | Tests were run |
+//! |---|---|---|
+//! | `avx512` | AVX-512F | Under emulation (Bochs), but for the rounding of ties to f16 |
+//! | `avx2` | AVX2 and F16C | On hardware |
+//! | `neon` | Little-endian AArch64 | Under emulation (QEMU) |
+//! | `scalar` | Nothing | On hardware |
+//!
 //! # Features
 //!
 //! `std`, on by default, detects x86 instruction sets at run time. Without it the crate is

@@ -9,15 +9,15 @@ use crate::kernels::Detected;
 
 core::cfg_select! {
     feature = "std" => {
-        use std::is_x86_feature_detected as has;
+        macro_rules! has {
+            ($($feature:tt),+) => { $(std::is_x86_feature_detected!($feature))&&+ };
+        }
         const NO_AVX2: &str = "the CPU or the operating system lacks AVX2 or F16C";
         const NO_AVX512: &str = "the CPU or the operating system lacks AVX-512F";
     }
     _ => {
         macro_rules! has {
-            ($feature:literal) => {
-                cfg!(target_feature = $feature)
-            };
+            ($($feature:tt),+) => { cfg!(all($(target_feature = $feature),+)) };
         }
         const NO_AVX2: &str = "built with neither the `std` feature nor AVX2 and F16C enabled";
         const NO_AVX512: &str = "built with neither the `std` feature nor AVX-512F enabled";
@@ -34,7 +34,7 @@ struct Avx2;
 struct Avx512;
 
 pub(crate) fn avx2() -> Detected {
-    if has!("avx2") && has!("f16c") {
+    if has!("avx2", "f16c") {
         Ok(&Avx2)
     } else {
         Err(NO_AVX2)
@@ -42,7 +42,7 @@ pub(crate) fn avx2() -> Detected {
 }
 
 pub(crate) fn avx512() -> Detected {
-    if has!("avx512f") && has!("fma") && avx2().is_ok() {
+    if has!("avx512f", "avx2", "f16c", "fma") {
         Ok(&Avx512)
     } else {
         Err(NO_AVX512)
