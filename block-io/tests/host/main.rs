@@ -21,6 +21,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use std::{env, fs, io, thread};
 
 use tempfile::TempDir;
@@ -91,9 +92,10 @@ fn start_reads(queue: &mut dyn Queue) {
 }
 
 fn finish_reads(queue: &mut dyn Queue) {
-    let mut finished = Vec::new();
+    let (mut finished, start, hang) = (Vec::new(), Instant::now(), Duration::from_secs(20));
     while queue.in_flight() > 0 {
-        queue.wait(&mut finished, None).unwrap();
+        queue.wait(&mut finished, Some(hang)).unwrap();
+        assert!(start.elapsed() < hang, "a completion was lost");
     }
     assert_eq!(finished.len(), usize::from(PAGES));
     for done in finished {
