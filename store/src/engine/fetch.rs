@@ -21,6 +21,9 @@ use crate::units::to_usize;
 
 /// Wide rows make the queue shallower rather than let its buffers outgrow this.
 const BUFFER_BYTES_MAX: usize = 64 << 20;
+/// Reads go to the disk this many at a time. Fewer cost more system calls; more leave the disk
+/// idle while they are prepared.
+const SUBMIT_READS: usize = 8;
 
 pub(super) struct Fetcher {
     store: Arc<Shared>,
@@ -187,6 +190,7 @@ impl Fetcher {
     }
 
     fn issue(&mut self) -> io::Result<()> {
+        let mut pushed = 0;
         for &slot in &self.active {
             let job = self.jobs[slot].as_mut().expect("an active slot has a job");
             while let Some(read) = job.reads.get(job.issued) {
@@ -214,6 +218,10 @@ impl Fetcher {
                 job.issued += 1;
                 job.stats.page_reads += geometry.pages_per_block() as u64;
                 job.stats.bytes_read += geometry.block_bytes as u64;
+                pushed += 1;
+                if pushed % SUBMIT_READS == 0 {
+                    self.queue.submit()?;
+                }
             }
         }
         self.queue.submit()

@@ -1,0 +1,325 @@
+//! The commands, as a script runs them.
+
+use std::fs;
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tilefeed::{Codec, RowFormat, npy_header};
+
+/// A folder with `table.npy`, 100 rows of 64 in which row r is all r, and a `log` that pairs
+/// rows from different pages.
+struct Desk(TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        let desk = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let mut table = npy_header(RowFormat::new(Codec::F32, 64).unwrap(), 100).unwrap();
+        table.extend((0..100_u8).flat_map(|row| f32::from(row).to_le_bytes().repeat(64)));
+        desk.write("table.npy", table);
+        desk.write("log", "1 40 99\n\n2 50 2\n".repeat(5));
+        desk
+    }
+
+    fn packed() -> Self {
+        let desk = Self::new();
+        desk.json("pack table.npy -o store");
+        desk
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    fn run(&self, args: &str) -> Output {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tilefeed"));
+        command
+            .args(args.split(' '))
+            .current_dir(&self.0)
+            .output()
+            .unwrap()
+    }
+
+    #[track_caller]
+    fn json(&self, args: &str) -> Value {
+        let output = self.run(&format!("{args} --json"));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+
+    fn files(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let paths = fs::read_dir(&self.0)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let mut files: Vec<_> = paths
+            .map(|path| (path.clone(), fs::read(path).unwrap()))
+            .collect();
+        files.sort();
+        files
+    }
+
+    /// The command fails with this status and these words, and changes no file.
+    #[track_caller]
+    fn refuses(&self, args: &str, status: i32, words: &str) {
+        let (before, output) = (self.files(), self.run(args));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(status), "{args}: {stderr}");
+        assert!(
+            stderr.contains(words),
+            "{args}: {stderr:?} should say {words:?}"
+        );
+        assert!(self.files() == before, "{args} changed a file");
+    }
+
+    /// The first value of each row of `out.npy`.
+    fn column(&self) -> Vec<f32> {
+        let bytes = fs::read(self.path("out.npy")).unwrap();
+        let rows = bytes[128..].chunks(256);
+        let format = RowFormat::new(Codec::F32, 64).unwrap();
+        assert_eq!(bytes[..128], npy_header(format, rows.len() as u64).unwrap());
+        rows.map(|row| f32::from_le_bytes(*row.first_chunk().unwrap()))
+            .collect()
+    }
+}
+
+#[test]
+fn a_planned_store_gives_the_same_answers_with_fewer_reads() {
+    let desk = Desk::packed();
+    assert_eq!(desk.json("bench store log")["page_reads_per_query"], 2.5);
+    desk.json("plan log -o placement --rows-per-page 16 --rows 100");
+    assert_eq!(desk.json("eval placement log")["page_reads_per_query"], 1.0);
+    for how in [
+        "--placement placement",
+        "--log log --replicate 0.2 --effort fast",
+    ] {
+        desk.json(&format!("pack table.npy -o store {how}"));
+        let measured = desk.json("bench store log --threads 2 --io pread");
+        assert_eq!(
+            (&measured["page_reads_per_query"], &measured["io"]),
+            (&json!(1.0), &json!("pread"))
+        );
+        for field in [
+            "rows_per_second",
+            "page_reads_per_second",
+            "p50_us",
+            "p99_us",
+        ] {
+            assert!(measured[field].as_f64().unwrap() > 0.0, "{field}");
+        }
+        desk.json("lookup store log -o out.npy");
+        assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
+    }
+}
+
+#[test]
+fn pinned_rows_cost_no_read() {
+    let desk = Desk::new();
+    desk.json("plan log -o placement --rows-per-page 16 --pin 0.05");
+    assert_eq!(
+        fs::read_to_string(desk.path("placement.pinned")).unwrap(),
+        "1\n2\n40\n50\n99\n"
+    );
+    desk.json("pack table.npy -o store --placement placement");
+    assert_eq!(desk.json("info store")["tables"][0]["pinned_rows"], 5);
+    assert_eq!(
+        desk.json("lookup store log -o out.npy --cache 0")["page_reads"],
+        0
+    );
+    assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
+}
+
+#[test]
+fn every_mode_has_its_shape_and_values() {
+    let desk = Desk::packed();
+    desk.write("log", "1 99 5\r\n99\r\n");
+    for (options, expected) in [
+        ("--mode none", &[1.0, 99.0, 5.0, 99.0][..]),
+        ("--mode mean", &[35.0, 99.0]),
+        ("--mode mean --padding-id 99", &[3.0, 0.0]),
+        ("--mode max --padding-id -1 --cache 512KiB", &[5.0, 0.0]),
+    ] {
+        desk.json(&format!("lookup store log -o out.npy {options}"));
+        assert_eq!(desk.column(), expected, "{options}");
+    }
+    desk.write("log", "");
+    assert_eq!(
+        desk.json("lookup store log -o out.npy")["shape"],
+        json!([0, 64])
+    );
+}
+
+#[test]
+fn a_timed_bench_goes_round_the_log() {
+    let measured = Desk::packed().json("bench store log --time 0.2 --batch 3 --cache 1MiB");
+    assert!(measured["queries"].as_u64().unwrap() > 10);
+    assert!(measured["seconds"].as_f64().unwrap() >= 0.2);
+    assert!(measured["cache_hits"].as_u64().unwrap() > 0);
+}
+
+#[test]
+fn failures_name_their_cause_and_change_nothing() {
+    let desk = Desk::packed();
+    desk.write("out.npy", "precious");
+    desk.write("far", "1 2\n3 100\n");
+    desk.write("words", "1 2\n\n3 four\n");
+    for (args, words) in [
+        ("lookup store far -o out.npy", "far, line 2"),
+        ("lookup store words -o out.npy", "words, line 3"),
+        (
+            "lookup store log -o out.npy --padding-id 100",
+            "padding id 100 is outside",
+        ),
+        (
+            "lookup store log -o out.npy --tensor other",
+            "has no table \"other\"",
+        ),
+        ("lookup store log -o store", "would replace the input store"),
+        (
+            "lookup store log -o nowhere/out.npy",
+            "there is no folder nowhere",
+        ),
+        ("lookup missing log -o out.npy", "missing: cannot open"),
+        (
+            "pack table.npy -o ./table.npy",
+            "would replace the input table.npy",
+        ),
+        ("pack table.npy -o new --log far", "far, line 2"),
+        ("pack table.npy -o new --placement log", "log"),
+        ("pack store -o new", "is a packed store"),
+        (
+            "plan log -o log --rows-per-page 16",
+            "would replace the input log",
+        ),
+        (
+            "plan log -o new --rows-per-page 16 --rows 99",
+            "log, line 1",
+        ),
+        ("verify table.npy", "is not a tilefeed store"),
+        ("info log", "neither a .npy nor a safetensors file"),
+    ] {
+        desk.refuses(args, 1, words);
+    }
+    for (args, words) in [
+        ("pack table.npy -o new --replicate 0.2", "--log"),
+        (
+            "pack table.npy -o new --placement p --pin 0.2",
+            "cannot be used with",
+        ),
+        ("pack table.npy -o new --log log --pin 10", "from 0 to 1"),
+        ("plan log -o new --rows-per-page 0", "--rows-per-page"),
+        ("lookup store log -o new --cache lots", "such as 512MiB"),
+        (
+            "lookup store log -o new --mode median",
+            "none, sum, mean, max",
+        ),
+        ("bench store log --threads 0", "--threads"),
+    ] {
+        desk.refuses(args, 2, words);
+    }
+}
+
+#[test]
+fn damage_fails_verify_and_lookup() {
+    let desk = Desk::packed();
+    assert_eq!(desk.json("verify store")["sound"], true);
+    let store = fs::File::options()
+        .write(true)
+        .open(desk.path("store"))
+        .unwrap();
+    store.write_all_at(b"x", 8192 + 6 * 4096).unwrap();
+    desk.refuses(
+        "verify store",
+        1,
+        "store: is damaged in page 6 of table \"table\"",
+    );
+    let found: Value = serde_json::from_slice(&desk.run("verify store --json").stdout).unwrap();
+    assert_eq!(found["damage"][0]["lost_rows"], json!([96, 97, 98, 99]));
+    desk.refuses(
+        "lookup store log -o out.npy",
+        1,
+        "row 99 of table \"table\" has no sound copy",
+    );
+    desk.refuses(
+        "bench store log --threads 2 --time 1000",
+        1,
+        "has no sound copy",
+    );
+}
+
+#[test]
+fn a_pipe_is_written_to_and_not_replaced() {
+    let desk = Desk::packed();
+    let pipe = desk.path("pipe");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let drain = std::thread::spawn(move || fs::read(pipe).unwrap());
+    desk.json("lookup store log -o pipe");
+    assert_eq!(drain.join().unwrap().len(), 128 + 10 * 256);
+    assert_eq!(desk.run("pack table.npy -o pipe").status.code(), Some(1));
+    assert!(
+        fs::metadata(desk.path("pipe"))
+            .unwrap()
+            .file_type()
+            .is_fifo()
+    );
+}
+
+#[test]
+fn info_describes_stores_and_table_files() {
+    let desk = Desk::packed();
+    for source in ["store", "table.npy"] {
+        let table = &desk.json(&format!("info {source}"))["tables"][0];
+        let shape = [
+            &table["name"],
+            &table["rows"],
+            &table["width"],
+            &table["dtype"],
+        ];
+        assert_eq!(json!(shape), json!(["table", 100, 64, "f32"]));
+    }
+}
+
+#[test]
+fn every_device_is_available_or_says_why_not() {
+    let devices = Desk::new().json("devices");
+    let devices = devices.as_array().unwrap();
+    for device in devices {
+        assert_eq!(
+            device["available"] == false,
+            device["reason"].is_string(),
+            "{device}"
+        );
+    }
+    for (name, kind) in [("pread", "io"), ("cpu-scalar", "compute")] {
+        assert!(
+            devices.contains(
+                &json!({ "name": name, "kind": kind, "available": true, "reason": null })
+            )
+        );
+    }
+}
+
+#[test]
+fn the_demo_saves_reads_and_leaves_files_to_play_with() {
+    let desk = Desk::new();
+    let demo = desk.json("demo --rows 4000 --dir demo");
+    let reads = |store: &str| demo[store]["page_reads_per_query"].as_f64().unwrap();
+    assert!(demo["synthetic"] == true && reads("planned") < 0.7 * reads("id_order"));
+    let again = desk.json("bench demo/demo-planned.tf demo/demo-test.txt");
+    assert_eq!(again["page_reads_per_query"], reads("planned"));
+}

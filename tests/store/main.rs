@@ -1,0 +1,11 @@
+//! The store as a user of the facade meets it. One binary, so that it links once.
+
+mod damage;
+mod flow;
+mod fork;
+mod memory;
+mod packing;
+mod reference;
+mod semantics;
+mod support;
+mod tap;
