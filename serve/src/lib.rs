@@ -1,1 +1,45 @@
-//! tilefeed-serve
+//! Joins a store to a compute device: the store reads a batch's distinct rows, and the device
+//! pools them.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use tilefeed_compute::{Codec, Cpu, Mode, RowFormat};
+//! use tilefeed_serve::{DeviceReader, Request};
+//! use tilefeed_store::{Packer, Source, Table, npy_header};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (npy, store) = (folder.path().join("items.npy"), folder.path().join("items.tf"));
+//! # let mut file = npy_header(RowFormat::new(Codec::F32, 2)?, 3)?;
+//! # file.extend([1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0].map(f32::to_le_bytes).as_flattened());
+//! # std::fs::write(&npy, file)?;
+//! # Packer::new().table(&Source::open(&npy, None)?, None).write(&store, |_, _| {})?;
+//! // The rows are [1, 2], [3, 4] and [5, 6].
+//! let table = Table::open(&store)?;
+//! let mut reader = DeviceReader::new(table.reader()?, Arc::new(Cpu::new()));
+//!
+//! let mut pooled = [0.0; 4];
+//! reader.lookup(&Request::pool(&table, &[0, 2, 1], &[0, 2, 3], Mode::Sum), &mut pooled)?;
+//! assert_eq!(pooled, [6.0, 8.0, 3.0, 4.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod reader;
+mod request;
+
+pub use crate::reader::{DeviceReader, Pending};
+pub use crate::request::Request;
+
+/// Why a lookup failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request is wrong, or its rows could not be read.
+    #[error(transparent)]
+    Store(#[from] tilefeed_store::Error),
+    /// The device could not do its part.
+    #[error(transparent)]
+    Device(#[from] tilefeed_compute::Error),
+}

@@ -1,0 +1,161 @@
+//! What a caller asks for, and its translation from ids to picks among the distinct rows.
+
+use std::collections::HashMap;
+
+use tilefeed_compute::Mode;
+use tilefeed_store::{Integers, Lookup, Table};
+
+/// Rows of one table, gathered or pooled. It means what the [`Lookup`] with the same arguments
+/// means, and fails with the same errors. Ids and offsets are `i32`, `i64`, `u32` or `u64`.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a, I, O = I> {
+    pub(crate) table: &'a Table,
+    /// The same request in the store's terms.
+    pub(crate) lookup: Lookup<'a>,
+    ids: &'a [I],
+    bags: Option<(&'a [O], Mode)>,
+    weights: Option<&'a [f32]>,
+    pub(crate) padding: Option<i64>,
+}
+
+impl<'a, I> Request<'a, I> {
+    /// One output row for each id.
+    pub fn gather(table: &'a Table, ids: &'a [I]) -> Self
+    where
+        &'a [I]: Into<Integers<'a>>,
+    {
+        Self::new(table, Lookup::gather(table, ids), ids, None)
+    }
+}
+
+impl<'a, I, O> Request<'a, I, O> {
+    /// One output row for each bag, as [`Lookup::pool`].
+    pub fn pool(table: &'a Table, ids: &'a [I], offsets: &'a [O], mode: Mode) -> Self
+    where
+        &'a [I]: Into<Integers<'a>>,
+        &'a [O]: Into<Integers<'a>>,
+    {
+        let lookup = Lookup::pool(table, ids, offsets, mode);
+        Self::new(table, lookup, ids, Some((offsets, mode)))
+    }
+
+    fn new(
+        table: &'a Table,
+        lookup: Lookup<'a>,
+        ids: &'a [I],
+        bags: Option<(&'a [O], Mode)>,
+    ) -> Self {
+        Self {
+            table,
+            lookup,
+            ids,
+            bags,
+            weights: None,
+            padding: None,
+        }
+    }
+
+    /// Scales each row, as [`Lookup::weights`].
+    #[must_use]
+    pub fn weights(mut self, weights: &'a [f32]) -> Self {
+        (self.lookup, self.weights) = (self.lookup.weights(weights), Some(weights));
+        self
+    }
+
+    /// Leaves an id out, as [`Lookup::padding_id`].
+    #[must_use]
+    pub fn padding_id(mut self, id: i64) -> Self {
+        (self.lookup, self.padding) = (self.lookup.padding_id(id), Some(id));
+        self
+    }
+
+    /// The number of values in the result.
+    pub fn output_len(&self) -> usize {
+        self.lookup.output_len()
+    }
+}
+
+/// The rows that a request names, in the order in which they first appear.
+#[derive(Debug, Default)]
+pub(crate) struct Distinct {
+    pub(crate) rows: Vec<u64>,
+    numbers: HashMap<u64, usize>,
+}
+
+impl Distinct {
+    fn number(&mut self, row: u64) -> Option<u32> {
+        let number = *self.numbers.entry(row).or_insert_with(|| {
+            self.rows.push(row);
+            self.rows.len() - 1
+        });
+        number.try_into().ok()
+    }
+}
+
+/// A request as a device takes it.
+#[derive(Debug, Default)]
+pub(crate) struct Picks {
+    pub(crate) picks: Vec<u32>,
+    pub(crate) offsets: Vec<u32>,
+    /// Empty if the request has none.
+    pub(crate) weights: Vec<f32>,
+    /// `None` gathers.
+    pub(crate) mode: Option<Mode>,
+}
+
+impl Picks {
+    /// Replaces the contents of `self` and `distinct`. Returns `None` for a request that the
+    /// store would refuse, and leaves it to the store to say why.
+    pub(crate) fn fill<I, O>(
+        &mut self,
+        request: &Request<I, O>,
+        distinct: &mut Distinct,
+    ) -> Option<()>
+    where
+        I: Copy + TryInto<u64>,
+        O: Copy + TryInto<usize>,
+    {
+        distinct.rows.clear();
+        distinct.numbers.clear();
+        self.picks.clear();
+        self.offsets.clear();
+        self.weights.clear();
+        self.mode = request.bags.map(|(_, mode)| mode);
+
+        let (ids, rows) = (request.ids, request.table.rows());
+        let row_of = |id: I| id.try_into().ok().filter(|&row| row < rows);
+        let weights_fit =
+            |weights: &[f32]| self.mode == Some(Mode::Sum) && weights.len() == ids.len();
+        request.weights.is_none_or(weights_fit).then_some(())?;
+        let Some((offsets, _)) = request.bags else {
+            // The store gives zeros for the padding id, so it is a row like any other.
+            for &id in ids {
+                self.picks.push(distinct.number(row_of(id)?)?);
+            }
+            return Some(());
+        };
+
+        let padding = request.padding.and_then(|id| match id {
+            0.. => u64::try_from(id).ok(),
+            _ => rows.checked_add_signed(id),
+        });
+        let mut start = 0;
+        for (index, &end) in offsets.iter().enumerate() {
+            let end = end.try_into().ok().filter(|&end| index > 0 || end == 0)?;
+            for (position, &id) in (start..).zip(ids.get(start..end)?) {
+                let row = row_of(id)?;
+                if Some(row) != padding {
+                    self.picks.push(distinct.number(row)?);
+                    self.weights
+                        .extend(request.weights.map(|weights| weights[position]));
+                }
+            }
+            self.offsets.push(self.picks.len().try_into().ok()?);
+            start = end;
+        }
+        if offsets.is_empty() {
+            self.offsets.push(0);
+        }
+        (start == ids.len()).then_some(())
+    }
+}

@@ -1,0 +1,145 @@
+//! A lookup through a device gives what the store gives alone, errors included.
+
+use std::sync::{Arc, Mutex};
+
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use tempfile::TempDir;
+use tilefeed_compute::{Codec, Cpu, Device, Error, Mode, Pool, RowFormat, Usage};
+use tilefeed_cpu::Kernels;
+use tilefeed_serve::{DeviceReader, Request};
+use tilefeed_store::{Lookup, Packer, Source, Table};
+
+const ROWS: u8 = 20;
+const WIDTH: u8 = 3;
+
+fn table(codec: Codec) -> (TempDir, Table) {
+    let format = RowFormat::new(codec, WIDTH.into()).unwrap();
+    let values: Vec<_> = (0..ROWS * WIDTH).map(|at| f32::from(at).sin()).collect();
+    let mut rows = vec![0; usize::from(ROWS) * format.row_bytes()];
+    Kernels::scalar().encode(codec, &values, &mut rows).unwrap();
+    let header = format!(
+        r#"{{"t":{{"dtype":"{}","shape":[{ROWS},{WIDTH}],"data_offsets":[0,{}]}}}}"#,
+        codec.to_string().to_uppercase(),
+        rows.len()
+    );
+    let file = [
+        &(header.len() as u64).to_le_bytes(),
+        header.as_bytes(),
+        &rows,
+    ]
+    .concat();
+
+    let folder = tempfile::tempdir().unwrap();
+    let (source, store) = (
+        folder.path().join("t.safetensors"),
+        folder.path().join("t.tf"),
+    );
+    std::fs::write(&source, file).unwrap();
+    let source = Source::open(&source, None).unwrap();
+    Packer::new()
+        .table(&source, None)
+        .write(&store, |_, _| {})
+        .unwrap();
+    (folder, Table::open(store).unwrap())
+}
+
+#[test]
+fn results_and_errors_are_the_stores_own() {
+    let id = prop_oneof![60 => 0..i64::from(ROWS), 1 => -1..=-1_i64, 1 => 20..22_i64];
+    let modes = prop_oneof![Just(Mode::Sum), Just(Mode::Mean), Just(Mode::Max)];
+    let cases = (
+        vec(vec(id, 0..6), 0..5),
+        option::weighted(0.8, modes),
+        option::of(-22..22_i64),
+        option::weighted(0.3, prop_oneof![9 => Just(0), 1 => Just(1_usize)]),
+        option::weighted(0.15, (0..6_usize, -2..3_i64)),
+    );
+    for codec in [Codec::F32, Codec::F16, Codec::Bf16] {
+        let (_folder, table) = table(codec);
+        let device = DeviceReader::new(table.reader().unwrap(), Arc::new(Cpu::new()));
+        let readers = Mutex::new((table.reader().unwrap(), device));
+        let mut runner = TestRunner::new(Config {
+            cases: 500,
+            rng_seed: RngSeed::Fixed(4),
+            failure_persistence: None,
+            ..Config::default()
+        });
+        let outcome = runner.run(&cases, |(bags, mode, padding, extra_weights, damage)| {
+            let ids = bags.concat();
+            let mut offsets = vec![0];
+            for bag in &bags {
+                offsets.push(offsets[offsets.len() - 1] + i64::try_from(bag.len())?);
+            }
+            if let Some((at, by)) = damage {
+                offsets[at % (bags.len() + 1)] += by;
+            }
+            let weights: Vec<_> = (0..ids.len() + extra_weights.unwrap_or(0))
+                .map(|at| at as f32 - 2.5)
+                .collect();
+
+            let (mut lookup, mut request) = match mode {
+                None => (Lookup::gather(&table, &ids), Request::gather(&table, &ids)),
+                Some(mode) => (
+                    Lookup::pool(&table, &ids, &offsets, mode),
+                    Request::pool(&table, &ids, &offsets, mode),
+                ),
+            };
+            if let Some(id) = padding {
+                (lookup, request) = (lookup.padding_id(id), request.padding_id(id));
+            }
+            if extra_weights.is_some() {
+                (lookup, request) = (lookup.weights(&weights), request.weights(&weights));
+            }
+
+            let (store, device) = &mut *readers.lock().unwrap();
+            let mut expected = vec![7.0; lookup.output_len()];
+            let mut actual = vec![7.0; request.output_len()];
+            let refusal = store.lookup(&lookup, &mut expected).err();
+            let error = device.lookup(&request, &mut actual).err();
+            prop_assert_eq!(error.map(|e| e.to_string()), refusal.map(|e| e.to_string()));
+            prop_assert_eq!(actual, expected);
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+}
+
+#[test]
+fn the_device_gets_each_row_once_and_as_stored() {
+    #[derive(Debug, Default)]
+    struct Spy(Mutex<Vec<(Codec, usize)>>);
+    impl Device for Spy {
+        fn name(&self) -> &str {
+            "spy"
+        }
+        fn pool(&self, pool: &Pool, output: &mut [f32]) -> Result<Usage, Error> {
+            let rows = pool.picked().rows();
+            self.0
+                .lock()
+                .unwrap()
+                .push((rows.format().codec(), rows.count()));
+            Cpu::new().pool(pool, output)
+        }
+    }
+
+    let (_folder, table) = table(Codec::F16);
+    let spy = Arc::new(Spy::default());
+    let mut reader = DeviceReader::new(table.reader().unwrap(), spy.clone());
+    let [first, second] = [[5, 9, 5, 5], [1, 2, 3, 1]].map(|ids| {
+        let request = Request::pool(&table, &ids, &[0, 4], Mode::Sum);
+        reader.submit(&request).unwrap()
+    });
+    while !reader.poll(&second) {}
+    reader.wait(second, &mut [0.0; 3]).unwrap();
+    reader.wait(first, &mut [0.0; 3]).unwrap();
+    assert_eq!(*spy.0.lock().unwrap(), [(Codec::F16, 3), (Codec::F16, 2)]);
+
+    let error = reader.lookup(&Request::gather(&table, &[1]), &mut [0.0; 3]);
+    assert_eq!(
+        error.unwrap_err().to_string(),
+        "device spy cannot gather rows"
+    );
+}
