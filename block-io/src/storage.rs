@@ -61,6 +61,13 @@ pub trait File: Send + Sync + Debug + Any {
     /// If the device cannot tell.
     fn size(&self) -> io::Result<u64>;
 
+    /// Whether this is a drive and not a file in a folder. A drive has a fixed
+    /// size, and one from [`Storage::create`] still holds what it held and is
+    /// overwritten where it lies.
+    fn is_device(&self) -> bool {
+        false
+    }
+
     /// Sets the length, and reserves the space where the file system can, so
     /// that a full disk fails here and not hours into the writes. New bytes
     /// read as zero.

@@ -1,0 +1,1 @@
+//! tilefeed-spdk-io
