@@ -20,6 +20,7 @@
 mod choose;
 mod error;
 mod evaluate;
+mod lists;
 mod log;
 mod options;
 mod placement;

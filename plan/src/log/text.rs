@@ -249,15 +249,31 @@ pub(super) fn too_large(id: impl std::fmt::Display) -> String {
     )
 }
 
-/// Parses digits. A data frame with ragged rows saves 7 as `7.0`, which can mean nothing else;
-/// `7.000` can.
 fn number(word: &[u8]) -> Option<u64> {
-    let digits = word.strip_suffix(b".0").unwrap_or(word);
-    if digits.is_empty() || word.len() > LONGEST_WORD {
+    if word.len() > LONGEST_WORD {
         return None;
     }
-    digits.iter().try_fold(0u64, |value, &byte| {
+    digits(word).or_else(|| whole_float(str::from_utf8(word).ok()?))
+}
+
+fn digits(word: &[u8]) -> Option<u64> {
+    word.first()?;
+    word.iter().try_fold(0u64, |value, &byte| {
         let digit = byte.is_ascii_digit().then(|| byte - b'0')?;
         value.checked_mul(10)?.checked_add(digit.into())
     })
+}
+
+/// Pandas may save 17 as `17.0`, and NumPy as `1.700000e+01`; those can mean nothing else. But
+/// `17.000` may be thousands, and `1.7e+05` may have been rounded.
+#[cold]
+fn whole_float(word: &str) -> Option<u64> {
+    let Some((mantissa, exponent)) = word.split_once(['e', 'E']) else {
+        return digits(word.strip_suffix(".0")?.as_bytes());
+    };
+    let (units, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let (shifted, rest) = fraction.split_at_checked(exponent.parse().ok()?)?;
+    rest.bytes()
+        .all(|digit| digit == b'0')
+        .then(|| digits([units, shifted].concat().as_bytes()))?
 }

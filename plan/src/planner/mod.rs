@@ -1,38 +1,118 @@
 //! Turns a log into a placement.
+//!
+//! The rows that the log names become the vertices of a hypergraph ([`rows`], [`graph`]) and its
+//! queries the edges. A query costs one read for each page that it touches, so the aim is pages
+//! that few edges touch. [`smooth`] adds edges for pairs that the log suggests but has not shown,
+//! [`grow`] builds pages greedily, [`refine`] anneals them, and [`replicate`] adds pages of copies.
+//!
+//! Every budget counts steps, never time, and parallel work is cut into the same pieces on any
+//! number of threads. So a seed fixes the result.
 
-use crate::placement::MAX_COPIES;
-use crate::{Error, Placement, PlanOptions, Progress, QueryLog};
+mod anneal;
+mod budget;
+mod candidates;
+mod crew;
+mod graph;
+mod grow;
+mod refine;
+mod replicate;
+mod rows;
+mod smooth;
 
-/// Plans which rows share a page: rows go onto pages in the order that the log first names them.
+use crate::{Error, Location, Placement, PlanOptions, Progress, QueryLog};
+use anneal::PageCost;
+use budget::Budget;
+use crew::Crew;
+use graph::Edges;
+use rows::Rows;
+
+/// No vertex: a slot that a row outside the plan will fill, or such a row.
+const HOLE: u32 = u32::MAX;
+
+/// Plans which rows share a page.
+///
+/// There are exactly `ceil(rows / rows_per_page)` home pages. At most
+/// `ceil(replicate * rows / rows_per_page)` replica pages follow, the most useful first, and no row
+/// is on more than 32 pages. The same log and options give the same placement on any number of
+/// threads.
+///
+/// `progress` is called on this thread. Any other threads end before this returns.
 ///
 /// # Errors
 ///
-/// If an option is out of range, or the log names a row past the table's end.
+/// If an option is out of range; if the log names a row past the table's end; if no row count is
+/// given and the log's is 0 or implausibly large; or if memory or threads are lacking.
 pub fn plan(
     log: &QueryLog,
     options: &PlanOptions,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Placement, Error> {
     options.check()?;
-    let rows = options.rows.unwrap_or(log.rows());
-    log.check_ids(rows)?;
-    if rows > MAX_COPIES as u64 {
-        return Err(Error::Limit {
-            cause: format!("a placement holds at most {MAX_COPIES} rows, not {rows}"),
-        });
+    let rows = Rows::rank(log, options)?;
+    let width = rows.per_page();
+    let budget = Budget::new(log, &rows, options);
+    let mut crew = Crew::new(options, rows.vertices(), progress)?;
+
+    let mut edges = Edges::new(rows.vertices());
+    // With one row a page, no choice changes a count.
+    if width > 1 {
+        edges.add_requests(
+            log.requests(1),
+            &rows,
+            budget.longest_edge,
+            crew.stage("indexing queries", log.len()),
+        );
+        for (pair, weight) in smooth::likely_pairs(&edges, budget.smoothed_vertices, &mut crew)? {
+            edges.add(&pair, weight);
+        }
+        if options.batch > 1 {
+            let batches = log.requests(options.batch);
+            let stage = crew.stage("indexing batches", batches.len());
+            edges.add_requests(batches, &rows, budget.longest_batch_edge(), stage);
+        }
     }
-    let mut home = vec![None; crate::index(rows)];
-    let mut placed = 0;
-    for row in log.ids().iter().map(|&id| id as usize).chain(0..home.len()) {
-        home[row].get_or_insert_with(|| {
-            placed += 1;
-            [(placed - 1) / options.rows_per_page]
-        });
-    }
-    progress(Progress {
-        stage: "placing rows",
-        done: rows,
-        total: rows,
-    });
-    Placement::from_copies(home.into_iter().flatten(), [])
+    let graph = edges.index();
+
+    let stage = crew.stage("growing pages", rows.vertices());
+    let mut slots = grow::home_pages(&graph, width, rows.spare_slots(), options.batch, stage);
+    let cost = PageCost::new(graph.total_heat() / rows.mean_query(), options.batch);
+    refine::home_pages(
+        &graph,
+        &mut slots,
+        width,
+        cost,
+        budget.refining,
+        options.seed,
+        &mut crew,
+    )?;
+    let replicas = replicate::pages(graph, &slots, width, budget.replicating, &mut crew);
+
+    let (starts, copies) = rows.copies(&slots, &replicas).into_parts();
+    Placement::new(starts, copies, rows.into_pinned())
+        .map_err(|cause| Location::default().malformed(cause))
+}
+
+/// Packs a score of zero or more with its vertex, to order by score and then by lowest vertex.
+#[inline]
+fn ranked(score: f32, vertex: u32) -> u64 {
+    u64::from(score.to_bits()) << 32 | u64::from(!vertex)
+}
+
+/// The score and the vertex that [`ranked`] packed.
+#[inline]
+fn unranked(key: u64) -> (f32, u32) {
+    let (high, low) = halves(key);
+    (f32::from_bits(high), !low)
+}
+
+/// The high and the low half.
+#[inline]
+fn halves(word: u64) -> (u32, u32) {
+    ((word >> 32) as u32, (word & 0xffff_ffff) as u32)
+}
+
+/// At most `most` of `edges`, evenly spaced, and how many each stands for.
+fn sample(edges: &[u32], most: usize) -> (impl Iterator<Item = u32>, f32) {
+    let stride = edges.len().div_ceil(most).max(1);
+    (edges.iter().copied().step_by(stride), stride as f32)
 }

@@ -1,0 +1,103 @@
+//! How much work each stage may do. Small logs get all that helps; large ones get less for each
+//! row, so that time and memory stay about linear.
+
+use super::rows::{ROUNDING, Rows, whole};
+use crate::placement::MAX_COPIES;
+use crate::{Effort, PlanOptions, QueryLog};
+
+pub(super) struct Budget {
+    /// Longer queries are cut into parts of this size, since an edge costs its length squared.
+    pub(super) longest_edge: usize,
+    /// How many of the most used vertices get edges to their likely companions.
+    pub(super) smoothed_vertices: usize,
+    pub(super) refining: Refining,
+    pub(super) replicating: Replicating,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Refining {
+    pub(super) rounds: usize,
+    /// The most pages that are annealed together.
+    pub(super) group_pages: usize,
+    /// Steps a round, as a multiple of a group's size.
+    pub(super) sweeps: usize,
+    /// The first round's temperature, which later rounds must have the time to cool.
+    pub(super) temperature: f32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Replicating {
+    pub(super) pages: usize,
+    /// Pages built for each one kept.
+    pub(super) tries: usize,
+    /// The most edges of one vertex that a page looks at.
+    pub(super) edges_per_vertex: usize,
+    /// What each further copy of a row is worth, against the one before.
+    pub(super) next_copy: f32,
+}
+
+impl Budget {
+    pub(super) fn new(log: &QueryLog, rows: &Rows, options: &PlanOptions) -> Self {
+        // The steps that growing, and likewise replicating, may take on a log of any size.
+        let (steps, smoothed_vertices, rounds, tries) = match options.effort {
+            Effort::Fast => (1 << 24, 0, 0, 1),
+            Effort::Default => (1 << 30, 1 << 18, 10, 2),
+            Effort::Max => (1 << 33, 1 << 20, 60, 6),
+        };
+        let ids = log.ids().len();
+        let work = |longest: usize| -> usize {
+            log.iter()
+                .map(|query| query.len() * query.len().min(longest))
+                .sum()
+        };
+        let affordable = |&longest: &usize| work(longest) <= (steps / 4).max(32 * ids);
+        let longest_edge = [1024, 512, 256, 128, 64]
+            .into_iter()
+            .find(affordable)
+            .unwrap_or(32);
+        let mean_edge = (work(longest_edge) / ids.max(1)).max(2) * options.batch.min(4);
+
+        let width = rows.per_page();
+        let wanted = options.replicate * rows.len() as f64 / f64::from(options.rows_per_page);
+        let pages = whole((wanted - ROUNDING).ceil()).min((MAX_COPIES - rows.len()) / width);
+        let edges_per_vertex =
+            steps / ((pages * width).clamp(1, 4 * rows.vertices().max(1)) * mean_edge);
+        let tries = (edges_per_vertex / 128).clamp(1, tries);
+
+        Self {
+            // A query that is always the same then fills whole pages.
+            longest_edge: if width < longest_edge {
+                longest_edge / width * width
+            } else {
+                longest_edge
+            },
+            smoothed_vertices: rows.vertices().min(smoothed_vertices),
+            refining: Refining::new(rounds, rows.vertices() + ids / 32, width, steps),
+            replicating: Replicating {
+                pages,
+                tries,
+                edges_per_vertex: (edges_per_vertex / tries).max(48),
+                // A batch reads the pages of the most used rows anyway.
+                next_copy: if options.batch > 1 { 0.88 } else { 0.95 },
+            },
+        }
+    }
+
+    /// Rows that only share a batch are weakly related, and repay less work.
+    pub(super) fn longest_batch_edge(&self) -> usize {
+        self.longest_edge.min(128)
+    }
+}
+
+impl Refining {
+    fn new(most_rounds: usize, size: usize, width: usize, steps: usize) -> Self {
+        let rounds = (steps / 64 / size.max(1)).max(3).min(most_rounds);
+        let hurried = rounds < most_rounds.min(10);
+        Self {
+            rounds,
+            group_pages: (if hurried { 1024 } else { 4096 } / width).clamp(4, 256),
+            sweeps: if hurried { 3 } else { 8 },
+            temperature: if hurried { 0.2 } else { 0.8 },
+        }
+    }
+}
