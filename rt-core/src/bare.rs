@@ -25,7 +25,6 @@ use core::panic::PanicInfo;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::platform::{self, Slot};
-use crate::round::MAX_WORKERS;
 use crate::sync::{AtomicU32, if_loom, spin_loop};
 use crate::{Action, Context, Error, Platform, Team, Trap};
 
@@ -42,7 +41,10 @@ impl<const N: usize> Cores<N> {
     if_loom! {{} else {
         /// Cores whose traps go to `hook`, unless a scope sets another.
         pub const fn new(hook: fn(&Trap<'_>) -> Action) -> Self {
-            const { assert!(N != 0 && N <= MAX_WORKERS, "a team has 1 to 65,535 workers") };
+            const {
+                let fits = N != 0 && N <= crate::round::MAX_WORKERS;
+                assert!(fits, "a team has 1 to 65,535 workers");
+            }
             Self {
                 slots: [const { Slot::new() }; N],
                 served: [const { AtomicBool::new(false) }; N],

@@ -85,7 +85,7 @@ impl Panic {
         }
     }
 
-    #[cfg(feature = "std")]
+    #[cfg(all(feature = "std", panic = "unwind"))]
     pub(crate) fn caught(worker: usize, payload: &(dyn core::any::Any + Send)) -> Self {
         let literal = payload.downcast_ref::<&str>().copied();
         let formatted = || Some(payload.downcast_ref::<std::string::String>()?.as_str());

@@ -21,8 +21,9 @@
 //!   behind. Taking reads the entry, then claims it by moving `head`.
 //! - A queue has as many entries as there are numbers, so adding never finds it full.
 //!
-//! Entries are released and acquired, which hands over the cell. So is `tail`, so that whoever
-//! knows of an entry also sees those before it, and does not take the queue for empty.
+//! Entries are released and acquired, which hands over the cell. So are `head` and `tail`: whoever
+//! sees that one has moved also sees the entries that its mover saw, and does not take the queue
+//! for empty on the word of a stale one.
 
 #![allow(unsafe_code)]
 
@@ -225,7 +226,7 @@ impl Queue {
             let tail = self.tail.load(Acquire); // ordering: ring-tail-load
             let (lap, place) = unpack(tail, capacity);
             let entry = entry(&cells[place]);
-            let old = entry.load(Acquire); // ordering: ring-help
+            let old = entry.load(Relaxed);
             let old_lap = unpack(old, capacity).0;
             let mut added = false;
             if old_lap.wrapping_add(lap_size(capacity)) == lap {
@@ -248,11 +249,8 @@ impl Queue {
         loop {
             let (head, number) = self.front(cells, &entry)?;
             let next = advance(head, cells.len());
-            if self
-                .head
-                .compare_exchange(head, next, Relaxed, Relaxed)
-                .is_ok()
-            {
+            let claim = self.head.compare_exchange(head, next, Release, Relaxed); // ordering: ring-head-move
+            if claim.is_ok() {
                 return Some(number);
             }
             spin_loop();
@@ -264,7 +262,7 @@ impl Queue {
     fn front<C>(&self, cells: &[C], entry: impl Fn(&C) -> &AtomicUsize) -> Option<(usize, usize)> {
         let capacity = cells.len();
         loop {
-            let head = self.head.load(Relaxed);
+            let head = self.head.load(Acquire); // ordering: ring-head-load
             let (lap, place) = unpack(head, capacity);
             let word = entry(&cells[place]).load(Acquire); // ordering: ring-take
             let (entry_lap, number) = unpack(word, capacity);

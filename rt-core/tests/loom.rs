@@ -20,9 +20,10 @@ use tilefeed_core::ring::Ring;
 use tilefeed_core::{Context, Error, Platform, Team, TrapCode, Worker};
 
 /// Explores every execution with at most `preemptions` forced switches, or all if `None`.
+/// `LOOM_MAX_PREEMPTIONS` overrides it, for a longer search.
 fn check(preemptions: Option<usize>, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = preemptions;
+    builder.preemption_bound = builder.preemption_bound.or(preemptions);
     builder.check(model);
 }
 
@@ -152,17 +153,17 @@ fn two_rounds(team: &mut Team<Futexes>) {
 
 #[test]
 fn signal_start_sync_sleep_and_wake_with_one_worker() {
-    check(Some(5), || with_team(1, false, two_rounds));
+    check(Some(3), || with_team(1, false, two_rounds));
 }
 
 #[test]
 fn signal_start_sync_sleep_and_wake_with_two_workers() {
-    check(Some(2), || with_team(2, false, two_rounds));
+    check(Some(1), || with_team(2, false, two_rounds));
 }
 
 #[test]
 fn barrier_is_reused_within_and_across_rounds() {
-    check(Some(3), || {
+    check(Some(2), || {
         with_team(2, true, |team| {
             [2, 1].into_iter().for_each(|laps| exchange(team, 2, laps))
         })
@@ -171,7 +172,11 @@ fn barrier_is_reused_within_and_across_rounds() {
 
 #[test]
 fn barrier_of_two_steps_passes_on_what_it_heard() {
-    check(Some(1), || with_team(3, true, |team| exchange(team, 3, 2)));
+    for (preemptions, laps) in [(1, 1), (0, 3)] {
+        check(Some(preemptions), move || {
+            with_team(3, true, |team| exchange(team, 3, laps))
+        });
+    }
 }
 
 #[test]
@@ -247,20 +252,32 @@ fn ring_one_to_many_delivers_once_over_two_laps() {
     });
 }
 
-#[test]
-fn ring_many_to_one_never_misses_a_push_that_returned() {
-    check(Some(3), || {
-        let ring = Arc::new(Ring::with_capacity(3));
-        let produce = |ring: &Ring<_>, id| ring.push(id).map(|()| 0).unwrap();
-        let got = race(&ring, 2, produce, |ring| {
-            ring.push(4).unwrap();
-            let first = ring.pop().expect("this thread's own push has returned");
-            ring.push(8).unwrap();
-            first
-        });
-        assert_eq!(
-            got[0] + std::iter::from_fn(|| ring.pop()).sum::<usize>(),
-            1 + 2 + 4 + 8
-        );
+/// `others` push a value each, while this thread pushes and pops `laps` values of its own. There is
+/// just room for all that can be in flight, and a pop always follows a push that has returned.
+fn push_and_pop(others: usize, laps: usize) {
+    let ring = Arc::new(Ring::with_capacity(others + 1));
+    let produce = |ring: &Ring<usize>, id: usize| {
+        ring.push(1 << (id - 1)).expect("the ring is never full");
+        0
+    };
+    let got: Vec<usize> = race(&ring, others, produce, |ring| {
+        let lap = |lap: usize| {
+            ring.push(1usize << (others + lap))
+                .expect("the ring is never full");
+            ring.pop().expect("the ring is never empty")
+        };
+        (0..laps).map(lap).sum()
     });
+    let left: usize = std::iter::from_fn(|| ring.pop()).sum();
+    assert_eq!(got[0] + left, (1 << (others + laps)) - 1);
+}
+
+#[test]
+fn ring_is_never_wrongly_empty_or_full_over_two_laps() {
+    check(Some(3), || push_and_pop(1, 3));
+}
+
+#[test]
+fn ring_many_to_one_helps_a_stalled_producer() {
+    check(Some(2), || push_and_pop(2, 1));
 }

@@ -15,7 +15,8 @@
 //! thread; a team of one that only runs has no threads. A waiting thread spins briefly and then
 //! sleeps on a futex, so an idle team uses no CPU.
 //!
-//! A team survives `fork`: the child's copy starts new threads when it is next used.
+//! A team survives `fork`: the child's copy starts new threads when it is next used. As with any
+//! use of `std::thread` after a fork, no other thread should be starting or ending at that instant.
 
 mod cgroup;
 mod cpus;
