@@ -1,0 +1,276 @@
+//! The checkers: banks, stacks, unwritten memory and races.
+//!
+//! Tuned code loads what it never uses. A pipelined loop runs ahead of its data, a load into a zero
+//! register only steps a pointer, and half a word is kept by loading and storing it back. So an
+//! *early* load is judged when its register is first read, and the fault then names the load.
+
+use super::access::{Cause, Stop};
+use super::machine::bits;
+use super::memory::Memory;
+use super::race::{Access, Rival, Shadow};
+use super::thread::{SUPERVISOR, Thread, context};
+use crate::isa::{Args, Aux, Bits, Issue, Main, SINK, SP, WORKER_BASE, ZERO};
+use crate::program::{Image, Stack};
+use crate::target::bank;
+use crate::{Checks, FaultKind, WORKERS};
+
+pub(super) struct Checker<'a> {
+    image: &'a Image,
+    checks: Checks,
+    shadow: Shadow,
+    watches: Box<[Watch; WORKERS + 1]>,
+    /// The addresses used in this cycle, starting with the instruction's own.
+    accesses: [u32; 4],
+    access_count: usize,
+    /// Whether this cycle's address is an offset from a pointer into the stack.
+    is_on_stack: bool,
+}
+
+/// What is known of one context.
+#[derive(Default)]
+struct Watch {
+    stack: Stack,
+    deepest: u32,
+    /// A bit for each register that holds the stack's base plus some offset.
+    stack_pointers: u32,
+    /// A bit for each register that holds an early load which nothing has read.
+    unjudged: u32,
+    loads: [Load; 32],
+}
+
+/// What one register was loaded with.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    pc: u32,
+    address: u32,
+    was_written: bool,
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn new(image: &'a Image, checks: Checks) -> Self {
+        Self {
+            image,
+            checks,
+            shadow: Shadow::default(),
+            watches: Box::default(),
+            accesses: [0; _],
+            access_count: 0,
+            is_on_stack: false,
+        }
+    }
+
+    pub(super) fn started(&mut self, index: usize) {
+        let watch = &mut self.watches[index];
+        watch.unjudged = 0;
+        if index == SUPERVISOR {
+            (watch.stack, watch.stack_pointers) = (self.image.stacks.supervisor(), 1 << SP);
+        } else {
+            (watch.stack, watch.stack_pointers) =
+                (self.image.stacks.worker(index), 1 << WORKER_BASE);
+            self.shadow.started(index);
+        }
+    }
+
+    /// Notes that the host set a register, which may give the context a stack of its own.
+    pub(super) fn forget(&mut self, index: usize, register: u8) {
+        self.watches[index].stack_pointers &= !(1 << register);
+    }
+
+    pub(super) fn joined(&mut self) {
+        self.shadow.joined();
+    }
+
+    /// A bit for each worker started since the last join.
+    pub(super) fn unjoined(&self) -> u32 {
+        self.shadow.unjoined().into()
+    }
+
+    /// The most stack used by the supervisor, and by any worker.
+    pub(super) fn stack_depths(&self) -> (u32, u32) {
+        let workers = self.watches[..WORKERS].iter().map(|watch| watch.deepest);
+        (self.watches[SUPERVISOR].deepest, workers.max().unwrap_or(0))
+    }
+
+    /// Follows the registers that an issue reads and writes.
+    #[inline]
+    pub(super) fn before(&mut self, thread: &Thread, issue: &Issue) -> Result<(), Stop> {
+        (self.accesses[0], self.access_count) = (thread.pc, 1);
+        let (main, aux) = (&issue.main.args, &issue.aux.args);
+        let watch = &mut self.watches[thread.index];
+        self.is_on_stack = watch.follow_stack(thread, issue.main.code, main);
+
+        let (reads, writes) = (main.reads | aux.reads, main.writes | aux.writes);
+        if watch.unjudged & reads == 0 {
+            watch.unjudged &= !writes;
+            return Ok(());
+        }
+        let (before, loads) = (watch.unjudged, &watch.loads);
+        let main_moves = matches!(issue.main.code, Main::Bits(_));
+        let aux_moves = matches!(
+            issue.aux.code,
+            Aux::Bits(_) | Aux::Bits64(_) | Aux::Roll32 | Aux::LowWords | Aux::HighWords
+        );
+        let is_copy =
+            |args: &Args| args.imm == 0 && (args.b, args.reads >> args.a & 1) == (ZERO, 1);
+        let copies =
+            matches!(issue.aux.code, Aux::Bits(Bits::Or) | Aux::Bits64(Bits::Or)) && is_copy(aux);
+        let copied = [aux.a, aux.c].map(|from| (before >> from & 1, loads[usize::from(from % 32)]));
+
+        // A shuffle may drop the unwritten part, so only another kind of use is held to it.
+        let judged = main.reads | if copies { 0 } else { aux.reads };
+        let used = if main_moves { 0 } else { main.reads } | if aux_moves { 0 } else { aux.reads };
+        for register in bits(before & judged) {
+            let mut load = self.watches[thread.index].loads[register];
+            load.was_written |= used >> register & 1 == 0;
+            self.judge(thread.index, load)?;
+        }
+        let watch = &mut self.watches[thread.index];
+        watch.unjudged &= !(used | writes);
+        for (to, (is_unjudged, load)) in [aux.d, aux.e].into_iter().zip(copied) {
+            if copies && to < SINK {
+                watch.unjudged |= is_unjudged << to;
+                watch.loads[usize::from(to)] = load;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn check_stack(
+        &mut self,
+        thread: &Thread,
+        address: u32,
+        bytes: u32,
+    ) -> Result<(), Stop> {
+        if !(self.is_on_stack && self.checks.stack) {
+            return Ok(());
+        }
+        let watch = &mut self.watches[thread.index];
+        let Stack { bottom, base, top } = watch.stack;
+        if address < bottom || address > top - bytes {
+            return Err(FaultKind::StackOverflow {
+                address,
+                stack_bytes: base - bottom,
+            }
+            .into());
+        }
+        watch.deepest = watch.deepest.max(base.saturating_sub(address));
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn check_banks(&mut self, second: u32) -> Result<(), Stop> {
+        if !self.checks.banks {
+            return Ok(());
+        }
+        let earlier = &self.accesses[..self.access_count];
+        if let Some(&first) = earlier.iter().find(|&&first| bank(first) == bank(second)) {
+            return Err(FaultKind::BankConflict { first, second }.into());
+        }
+        self.accesses[self.access_count] = second;
+        self.access_count += 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn loaded(
+        &mut self,
+        thread: &Thread,
+        memory: &Memory,
+        to: u8,
+        address: u32,
+        bytes: u32,
+        is_early: bool,
+    ) -> Result<(), Stop> {
+        if to >= SINK || to == ZERO {
+            return Ok(());
+        }
+        for (register, offset) in (to..).zip((0..bytes).step_by(4)) {
+            let load = Load {
+                pc: thread.issuing,
+                address: address + offset,
+                was_written: memory.is_written(address + offset, bytes.min(4)),
+            };
+            // A sync may come between the supervisor's load and its use.
+            if is_early && thread.index != SUPERVISOR {
+                let watch = &mut self.watches[thread.index];
+                watch.loads[usize::from(register % 32)] = load;
+                watch.unjudged |= 1 << register;
+            } else {
+                self.judge(thread.index, load)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn storing(&mut self, thread: &Thread, start: u32, bytes: u32) -> Result<(), Stop> {
+        if self.checks.races {
+            let access = Access::new(thread.index, thread.issuing);
+            for address in (start..start + bytes).step_by(4) {
+                let stored = self.shadow.store(access, address);
+                stored.map_err(|rival| self.race(address, &rival))?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn judge(&mut self, index: usize, load: Load) -> Result<(), Stop> {
+        let Load { pc, address, .. } = load;
+        let blame = |kind| Box::new(Cause { kind, pc: Some(pc) });
+        if self.checks.races {
+            let loaded = self.shadow.load(Access::new(index, pc), address);
+            loaded.map_err(|rival| blame(self.race(address, &rival)))?;
+        }
+        if self.checks.unwritten && !load.was_written {
+            return Err(blame(FaultKind::Unwritten { address }));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn race(&self, address: u32, rival: &Rival) -> FaultKind {
+        let location = self.image.location(rival.access.pc());
+        FaultKind::Race {
+            address: address & !3,
+            other: context(rival.access.index()),
+            other_wrote: rival.wrote,
+            other_location: location.expect("only instructions access memory").clone(),
+        }
+    }
+}
+
+impl Watch {
+    /// Tracks which registers point into the stack, and says whether `code` addresses it.
+    ///
+    /// Hand-written workers use `$sp` as one more register, so its name proves nothing.
+    #[inline]
+    fn follow_stack(&mut self, thread: &Thread, code: Main, args: &Args) -> bool {
+        let pointers = self.stack_pointers;
+        if pointers & (args.reads | args.writes) == 0 {
+            return false;
+        }
+        let points = |register: u8| pointers.unbounded_shr(register.into()) & 1 == 1;
+        // The difference between some other pointer and the stack is no offset within it.
+        let is_offset = |register: u8| {
+            let value = thread.registers[register].cast_signed();
+            let Stack { bottom, top, .. } = self.stack;
+            !points(register) && value.unsigned_abs() <= top - bottom
+        };
+        let sums = |a: u8, b: u8| points(a) && is_offset(b) || points(b) && is_offset(a);
+        let (derives, addresses) = match code {
+            Main::Add => (points(args.a) != points(args.c), false),
+            Main::Sub => (points(args.c) && !points(args.a), false),
+            Main::Bits(Bits::Or | Bits::AndNot) => (points(args.a) && args.c == ZERO, false),
+            Main::Load(_) | Main::Store32 | Main::Store64 => (false, sums(args.a, args.b)),
+            Main::LoadStep(_) | Main::Store32Step | Main::Store64Step => {
+                self.stack_pointers &= !args.writes | 1 << args.b;
+                return sums(args.a, args.b);
+            }
+            _ => (false, false),
+        };
+        self.stack_pointers = pointers & !args.writes | if derives { args.writes } else { 0 };
+        addresses
+    }
+}
