@@ -44,6 +44,11 @@ pub use tilefeed_core as rt;
 pub use tilefeed_cpu as cpu;
 pub use tilefeed_cpu::{Codec, Mode, RowFormat};
 pub use tilefeed_plan as plan;
+pub use tilefeed_spdk_io as spdk;
 pub use tilefeed_store::*;
 
 pub use crate::devices::{Device, DeviceKind, devices};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

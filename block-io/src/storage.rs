@@ -23,16 +23,18 @@ pub trait Storage: Send + Sync + Debug {
 
     /// Makes an empty file to read and write, which is invisible at `path`
     /// until [`publish`](Self::publish). Dropped before that, it leaves nothing.
+    /// If `path` is a [device](File::is_device), opens it for writing as it is.
     ///
     /// # Errors
     ///
     /// If the folder is missing or unwritable, or `path` names anything but a
-    /// regular file.
+    /// regular file or a device that is free.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
     /// Syncs a file from [`create`](Self::create), puts it at its path in one
     /// atomic step, and syncs the folder. Its writes must have completed.
-    /// Those who have the old file open go on reading the old file.
+    /// Those who have the old file open go on reading the old file. A device is
+    /// only synced.
     ///
     /// # Errors
     ///
@@ -70,7 +72,7 @@ pub trait File: Send + Sync + Debug + Any {
 
     /// Sets the length, and reserves the space where the file system can, so
     /// that a full disk fails here and not hours into the writes. New bytes
-    /// read as zero.
+    /// read as zero. A device only checks that it is long enough.
     ///
     /// # Errors
     ///

@@ -3,119 +3,184 @@
 //! any device that a lookup works on.
 
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::ops::Range;
 
-use tilefeed_block_io::{Buffer, Completion, File, Queue, QueueOptions, Request, Route, Storage};
+use tilefeed_block_io::{Buffer, Completion, Queue, QueueOptions, Request, Route};
 
+use crate::drives::Drives;
 use crate::error::{Error, Result, zeroed};
-use crate::format::{Section, checksum};
+use crate::format::{DRIVES_MAX, Extent, SUPERBLOCKS_BYTES, Section, checksum};
 use crate::units::{ALIGN, Offset, to_usize};
 
-/// The size of one transfer: a whole number of pages of any size.
+/// The most in one transfer: a whole number of pages of any size.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 const DEPTH: usize = 16;
-/// The tag of writes and flushes. A read's tag is its distance from the start of its range.
-const WRITE: u64 = u64::MAX;
+/// Tags from here up are writes and flushes, plus their drive. A read's tag is its position.
+const WRITE: u64 = u64::MAX - DRIVES_MAX as u64;
 
-/// After an error, transfers may still be in flight: drop it.
+/// After an error of its own, as against a chunk's, transfers may still be in flight: drop it.
 pub(crate) struct Bulk<'a> {
+    pub(crate) drives: &'a Drives,
     queue: Box<dyn Queue>,
-    path: &'a Path,
     completions: Vec<Completion>,
     /// Bytes pushed to be written that no completion has yet accounted for.
     unwritten: usize,
 }
 
+/// One read of a stream.
+pub(crate) struct Chunk<'a> {
+    /// Its place in the extent.
+    pub(crate) range: Range<usize>,
+    pub(crate) drive: usize,
+    pub(crate) bytes: io::Result<&'a [u8]>,
+}
+
 impl<'a> Bulk<'a> {
-    pub(crate) fn new(storage: &dyn Storage, file: &Arc<dyn File>, path: &'a Path) -> Result<Self> {
-        let queue = storage
-            .queue(
-                std::slice::from_ref(file),
-                QueueOptions::new(DEPTH, CHUNK_BYTES),
-            )
-            .map_err(Error::io(path, "set up I/O"))?;
+    pub(crate) fn new(drives: &'a Drives) -> Result<Self> {
+        Self::sized(drives, QueueOptions::new(DEPTH, CHUNK_BYTES))
+    }
+
+    /// Cheap to make, and good for nothing longer.
+    pub(crate) fn for_superblocks(drives: &'a Drives) -> Result<Self> {
+        Self::sized(drives, QueueOptions::new(1, SUPERBLOCKS_BYTES))
+    }
+
+    fn sized(drives: &'a Drives, options: QueueOptions) -> Result<Self> {
         Ok(Self {
-            queue,
-            path,
+            drives,
+            queue: drives.queue(options)?,
             completions: Vec::new(),
             unwritten: 0,
         })
-    }
-
-    pub(crate) fn path(&self) -> &'a Path {
-        self.path
     }
 
     pub(crate) fn route(&self) -> &Route {
         self.queue.route()
     }
 
-    /// Reads `len` bytes from `start`, and hands each chunk, or its error, to `visit` with its
-    /// distance from `start`. Chunks come in any order.
+    /// Reads a range of an extent, and hands each chunk to `visit`, in any order. What several
+    /// drives have is read from the one numbered `copy`.
     pub(crate) fn stream(
         &mut self,
-        start: Offset,
-        len: usize,
-        mut visit: impl FnMut(usize, io::Result<&[u8]>) -> Result<()>,
+        copy: usize,
+        extent: Extent,
+        range: Range<usize>,
+        mut visit: impl FnMut(Chunk),
     ) -> Result<()> {
-        let chunk_len = |at: usize| CHUNK_BYTES.min(len - at);
-        let mut on_read = |at: usize, read: io::Result<&[u8]>| {
-            let whole = |bytes| <[u8]>::get(bytes, ..chunk_len(at)).ok_or_else(ended_early);
-            visit(at, read.and_then(whole))
+        let plan = |at: usize| {
+            let spot = extent.locate(at);
+            let len = CHUNK_BYTES.min(spot.run_bytes).min(range.end - at);
+            (spot.drive.unwrap_or(copy), spot.offset, len)
         };
-        for at in (0..len).step_by(CHUNK_BYTES) {
-            let buffer = self.buffer(&mut on_read)?;
-            let len = chunk_len(at).next_multiple_of(ALIGN);
-            self.push(Request::read(0, (start + at).0, len, buffer, at as u64))?;
+        let mut on_read = |at: usize, read: io::Result<&[u8]>| {
+            let (drive, _, len) = plan(at);
+            let bytes = read.and_then(|bytes| bytes.get(..len).ok_or_else(ended_early));
+            visit(Chunk {
+                range: at..at + len,
+                drive,
+                bytes,
+            });
+        };
+        let mut at = range.start;
+        while at < range.end {
+            let (buffer, (drive, offset, len)) = (self.buffer(&mut on_read)?, plan(at));
+            self.push(Request::read(
+                drive,
+                offset.0,
+                len.next_multiple_of(ALIGN),
+                buffer,
+                at as u64,
+            ))?;
+            at += len;
         }
         self.drain(&mut on_read)
     }
 
-    pub(crate) fn read(&mut self, start: Offset, out: &mut [u8]) -> Result<()> {
-        let path = self.path;
-        self.stream(start, out.len(), |at, chunk| {
-            let chunk = chunk.map_err(Error::io(path, "read"))?;
-            out[at..][..chunk.len()].copy_from_slice(chunk);
-            Ok(())
-        })
+    /// Fills `out` from position `from` of an extent.
+    pub(crate) fn read(
+        &mut self,
+        copy: usize,
+        extent: Extent,
+        from: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (drives, mut outcome) = (self.drives, Ok(()));
+        self.stream(copy, extent, from..from + out.len(), |chunk| {
+            match chunk.bytes {
+                Ok(bytes) => out[chunk.range.start - from..][..bytes.len()].copy_from_slice(bytes),
+                Err(cause) => {
+                    outcome = Err(Error::io(&drives.members[chunk.drive].path, "read")(cause))
+                }
+            }
+        })?;
+        outcome
     }
 
-    /// Reads a section that is known to lie within the file, and checks it.
+    /// Reads a section that is known to lie within the store, from the first drive that has it
+    /// sound.
     pub(crate) fn read_section(&mut self, section: Section, what: &str) -> Result<Vec<u8>> {
+        let mut outcome = self.read_section_on(0, section, what);
+        for drive in 1..self.drives.members.len() {
+            outcome =
+                outcome.or_else(|first| self.read_section_on(drive, section, what).or(Err(first)));
+        }
+        outcome
+    }
+
+    pub(crate) fn read_section_on(
+        &mut self,
+        drive: usize,
+        section: Section,
+        what: &str,
+    ) -> Result<Vec<u8>> {
         let mut bytes = zeroed(to_usize(section.bytes), "a store's index and checksums")?;
-        self.read(section.offset, &mut bytes)?;
+        self.read(drive, Extent::on_every_drive(section.offset), 0, &mut bytes)?;
         if checksum(0, &bytes) != section.checksum {
-            return Err(Error::bad_file(self.path)(format!(
-                "is damaged in {what}, at offset {}",
-                section.offset.0
-            )));
+            let cause = format!("is damaged in {what}, at offset {}", section.offset.0);
+            return Err(Error::bad_file(&self.drives.members[drive].path)(cause));
         }
         Ok(bytes)
     }
 
-    /// Starts writing `bytes`, padded with zeros to the alignment. A failure may surface later.
-    pub(crate) fn write(&mut self, start: Offset, bytes: &[u8]) -> Result<()> {
-        for (at, chunk) in (0..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
-            let mut buffer = self.buffer(&mut no_reads)?;
-            let len = chunk.len().next_multiple_of(ALIGN);
-            buffer[..chunk.len()].copy_from_slice(chunk);
-            buffer[chunk.len()..len].fill(0);
-            self.unwritten += len;
-            self.push(Request::write(0, (start + at).0, len, buffer, WRITE))?;
+    /// Starts writing `bytes` at position `at` of an extent, padded with zeros to the alignment.
+    /// A failure may surface later.
+    pub(crate) fn write(&mut self, extent: Extent, mut at: usize, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let spot = extent.locate(at);
+            let (chunk, rest) = bytes.split_at(CHUNK_BYTES.min(spot.run_bytes).min(bytes.len()));
+            for drive in self.drives.holders(spot) {
+                self.write_on(drive, spot.offset, chunk)?;
+            }
+            (at, bytes) = (at + chunk.len(), rest);
         }
         Ok(())
     }
 
-    /// Writes `bytes` as a section at `end`, and moves `end` past it.
-    pub(crate) fn append_section(&mut self, end: &mut Offset, bytes: &[u8]) -> Result<Section> {
-        let offset = std::mem::replace(end, (*end + bytes.len()).aligned());
-        self.write(offset, bytes)?;
-        Ok(Section {
-            offset,
-            bytes: bytes.len() as u64,
-            checksum: checksum(0, bytes),
-        })
+    /// Starts writing at most a chunk to one drive.
+    pub(crate) fn write_on(&mut self, drive: usize, offset: Offset, chunk: &[u8]) -> Result<()> {
+        let mut buffer = self.buffer(&mut no_reads)?;
+        let len = chunk.len().next_multiple_of(ALIGN);
+        buffer[..chunk.len()].copy_from_slice(chunk);
+        buffer[chunk.len()..len].fill(0);
+        self.unwritten += len;
+        self.push(Request::write(
+            drive,
+            offset.0,
+            len,
+            buffer,
+            WRITE + drive as u64,
+        ))
+    }
+
+    /// Starts writing a section to every drive, and records its checksum.
+    pub(crate) fn write_section(&mut self, section: &mut Section, bytes: &[u8]) -> Result<()> {
+        assert_eq!(
+            section.bytes,
+            bytes.len() as u64,
+            "the section was laid out for these bytes"
+        );
+        section.checksum = checksum(0, bytes);
+        self.write(Extent::on_every_drive(section.offset), 0, bytes)
     }
 
     /// Waits until all that was written can be read back.
@@ -123,7 +188,7 @@ impl<'a> Bulk<'a> {
         self.drain(&mut no_reads)?;
         match self.unwritten {
             0 => Ok(()),
-            _ => Err(Error::io(self.path, "write")(
+            _ => Err(Error::io(&self.drives.path, "write")(
                 io::ErrorKind::WriteZero.into(),
             )),
         }
@@ -132,15 +197,18 @@ impl<'a> Bulk<'a> {
     /// Waits until all that was written is durable.
     pub(crate) fn flush(&mut self) -> Result<()> {
         self.finish_writes()?;
-        self.push(Request::flush(0, WRITE))?;
-        self.drain(&mut no_reads)
+        for drive in 0..self.drives.members.len() {
+            self.push(Request::flush(drive, WRITE + drive as u64))?;
+            self.drain(&mut no_reads)?;
+        }
+        Ok(())
     }
 
     fn push(&mut self, request: Request) -> Result<()> {
         let pushed = self.queue.push(request).map_err(|rejected| rejected.error);
         pushed
             .and_then(|()| self.queue.submit())
-            .map_err(Error::io(self.path, "submit I/O"))
+            .map_err(Error::io(&self.drives.path, "submit I/O"))
     }
 
     fn buffer(&mut self, on_read: &mut OnRead) -> Result<Buffer> {
@@ -160,21 +228,22 @@ impl<'a> Bulk<'a> {
     }
 
     fn reap(&mut self, on_read: &mut OnRead) -> Result<()> {
+        let drives = self.drives;
         self.queue
             .wait(&mut self.completions, None)
-            .map_err(Error::io(self.path, "await I/O"))?;
+            .map_err(Error::io(&drives.path, "await I/O"))?;
         for Completion {
             tag,
             buffer,
             result,
-            ..
         } in self.completions.drain(..)
         {
-            if tag == WRITE {
-                self.unwritten -= result.map_err(Error::io(self.path, "write"))?;
+            if let Some(drive) = tag.checked_sub(WRITE) {
+                self.unwritten -=
+                    result.map_err(Error::io(&drives.members[to_usize(drive)].path, "write"))?;
             } else {
                 let bytes = buffer.as_deref().unwrap_or_default();
-                on_read(to_usize(tag), result.map(|count| &bytes[..count]))?;
+                on_read(to_usize(tag), result.map(|count| &bytes[..count]));
             }
             if let Some(buffer) = buffer {
                 self.queue.return_buffer(buffer);
@@ -184,9 +253,9 @@ impl<'a> Bulk<'a> {
     }
 }
 
-type OnRead<'a> = dyn FnMut(usize, io::Result<&[u8]>) -> Result<()> + 'a;
+type OnRead<'a> = dyn FnMut(usize, io::Result<&[u8]>) + 'a;
 
-fn no_reads(_: usize, _: io::Result<&[u8]>) -> Result<()> {
+fn no_reads(_: usize, _: io::Result<&[u8]>) {
     unreachable!("a stream returns only when its reads have ended")
 }
 

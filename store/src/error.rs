@@ -34,6 +34,15 @@ pub enum Error {
         /// The file.
         path: PathBuf,
     },
+    /// A device holds data that is not a store, and the packer was not told to overwrite it.
+    #[error("{}: holds data that is not a tilefeed store, at byte {offset}", path.display())]
+    #[non_exhaustive]
+    Occupied {
+        /// The device.
+        path: PathBuf,
+        /// The first such byte that was found.
+        offset: u64,
+    },
     /// The file has no table of the name given, or it has several and none was named.
     #[error("{}: {}", path.display(), choice(wanted.as_deref(), available))]
     #[non_exhaustive]
@@ -52,7 +61,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Damaged {
-        /// The store.
+        /// The drive that was tried last.
         path: PathBuf,
         /// The table.
         table: String,

@@ -29,6 +29,7 @@
 
 mod bulk;
 mod cache;
+mod drives;
 mod engine;
 mod error;
 mod format;
@@ -39,6 +40,7 @@ mod table;
 mod units;
 mod verify;
 
+pub use crate::drives::{DriveSet, DriveStatus};
 pub use crate::engine::{Batch, Integers, Lookup, Output, Reader, ReaderOptions, Stats, Ticket};
 pub use crate::error::Error;
 pub use crate::pack::{Packed, Packer};

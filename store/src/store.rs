@@ -1,17 +1,18 @@
 //! Opens a store.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use tilefeed_block_io::{Backend, File, Host, Storage};
+use tilefeed_block_io::{Backend, Host, Storage};
 
 use crate::bulk::Bulk;
 use crate::cache::{Cache, Key, RowSizes};
+use crate::drives::{DriveStatus, Drives};
 use crate::engine::{Reader, ReaderOptions};
 use crate::error::{Error, Result, select};
-use crate::format::{MANIFEST_BYTES_MAX, Manifest, SUPERBLOCKS_BYTES, Superblock, VERSION};
+use crate::format::{MANIFEST_BYTES_MAX, Manifest, Superblock, VERSION};
 use crate::table::{Layout, Table};
-use crate::units::{Offset, RowId, to_u32, to_usize};
+use crate::units::{RowId, to_u32, to_usize};
 
 /// How to open a [`Store`].
 #[derive(Clone, Debug)]
@@ -55,32 +56,20 @@ impl StoreOptions {
         self
     }
 
-    /// Opens a store. This reads its index, checksums and pinned rows, and no other page.
+    /// Opens the store at a path or on a [`DriveSet`](crate::DriveSet). This reads its index,
+    /// checksums and pinned rows, and no other page.
     ///
     /// # Errors
     /// If the file cannot be read, is not a store, is cut short, or is damaged outside its pages.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
-        let path = path.as_ref();
-        let file = self.storage.open(path).map_err(Error::io(path, "open"))?;
-        let file_bytes = file.size().map_err(Error::io(path, "find the size"))?;
-        let mut bulk = Bulk::new(&*self.storage, &file, path)?;
-
-        let mut start = vec![0; SUPERBLOCKS_BYTES.min(to_usize(file_bytes))];
-        bulk.read(Offset(0), &mut start)?;
-        if !Superblock::is_present(&start) {
-            return Err(Error::NotAStore {
-                path: path.to_owned(),
-            });
-        }
-        let superblock = Superblock::newest(&start, file_bytes).map_err(Error::bad_file(path))?;
-        let tables = load_tables(&superblock, &mut bulk)?;
+        let (drives, superblock) = Drives::open(&self.storage, path.as_ref())?;
+        let tables = load_tables(&superblock, &mut Bulk::new(&drives)?)?;
+        let cache = cache_for(&tables, self.cache_bytes)?;
         let shared = Shared {
-            path: path.to_owned(),
-            storage: Arc::clone(&self.storage),
-            cache: cache_for(&tables, self.cache_bytes)?,
-            file,
+            drives,
             superblock,
             tables,
+            cache,
         };
         Ok(Store {
             shared: Arc::new(shared),
@@ -89,7 +78,7 @@ impl StoreOptions {
 }
 
 fn load_tables(superblock: &Superblock, bulk: &mut Bulk) -> Result<Vec<Layout>> {
-    let path = bulk.path();
+    let path = &bulk.drives.path;
     let refuse = |cause| Error::bad_file(path)(format!("cannot use the manifest: {cause}"));
     if superblock.manifest.bytes > MANIFEST_BYTES_MAX {
         return Err(refuse(format!(
@@ -97,7 +86,8 @@ fn load_tables(superblock: &Superblock, bulk: &mut Bulk) -> Result<Vec<Layout>> 
         )));
     }
     let manifest = bulk.read_section(superblock.manifest, "the manifest")?;
-    let manifest = Manifest::decode(&manifest, superblock.store_bytes).map_err(refuse)?;
+    let manifest =
+        Manifest::decode(&manifest, superblock.store_bytes, superblock.stripes).map_err(refuse)?;
     let load = |entry| {
         let mut layout = Layout::load(entry, bulk)?;
         layout.pin(bulk)?;
@@ -124,7 +114,7 @@ fn cache_for(tables: &[Layout], budget_bytes: usize) -> Result<Cache> {
     })
 }
 
-/// An open store: named tables that share one file and one row cache.
+/// An open store: named tables that share their drives and one row cache.
 ///
 /// It is cheap to clone, and shared between threads. Each thread that looks rows up takes a
 /// [`Reader`] of its own.
@@ -134,12 +124,10 @@ pub struct Store {
 }
 
 pub(crate) struct Shared {
-    pub(crate) path: PathBuf,
-    pub(crate) storage: Arc<dyn Storage>,
-    pub(crate) file: Arc<dyn File>,
+    pub(crate) drives: Drives,
     pub(crate) tables: Vec<Layout>,
     pub(crate) cache: Cache,
-    superblock: Superblock,
+    pub(crate) superblock: Superblock,
 }
 
 impl Shared {
@@ -195,7 +183,12 @@ impl Store {
 
     /// The path that it was opened from.
     pub fn path(&self) -> &Path {
-        &self.shared.path
+        &self.shared.drives.path
+    }
+
+    /// Its drives and how they are doing, missing mirrors included.
+    pub fn drives(&self) -> Vec<DriveStatus> {
+        self.shared.drives.status()
     }
 
     /// The version of its format.
@@ -208,7 +201,7 @@ impl Store {
         self.shared.superblock.generation
     }
 
-    /// Its size on disk.
+    /// The space that it takes on each of its drives.
     pub fn bytes(&self) -> u64 {
         self.shared.superblock.store_bytes
     }

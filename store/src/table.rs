@@ -7,9 +7,9 @@ use tilefeed_cpu::RowFormat;
 use crate::bulk::Bulk;
 use crate::engine::Reader;
 use crate::error::{Error, Result, zeroed};
-use crate::format::{Index, TableEntry, page_checksum};
+use crate::format::{Index, Spot, TableEntry, page_checksum};
 use crate::store::Store;
-use crate::units::{BlockId, Offset, Place, RowId, to_u32, to_usize};
+use crate::units::{BlockId, Place, RowId, to_u32, to_usize};
 
 /// A table of a [`Store`]. Cheap to clone, and shared between threads.
 #[derive(Clone)]
@@ -133,8 +133,9 @@ impl Layout {
             bulk.read_section(entry.checksums, &format!("the checksums of {name:?}"))?;
         let index = entry.index.map(|section| {
             let bytes = bulk.read_section(section, &format!("the index of {name:?}"))?;
-            Index::decode(bytes, &entry.geometry, entry.rows, entry.blocks)
-                .map_err(|cause| Error::bad_file(bulk.path())(format!("table {name:?}: {cause}")))
+            Index::decode(bytes, &entry.geometry, entry.rows, entry.blocks).map_err(|cause| {
+                Error::bad_file(&bulk.drives.path)(format!("table {name:?}: {cause}"))
+            })
         });
         Ok(Self {
             index: index.transpose()?,
@@ -151,10 +152,10 @@ impl Layout {
         let blocks = to_usize(geometry.blocks_for(self.entry.pinned_rows));
         let mut pinned = zeroed(blocks * geometry.block_bytes, "pinned rows")?;
         // What cannot be read stays zero, and is judged by its checksum like the rest.
-        bulk.stream(self.entry.first_block, pinned.len(), |at, chunk| {
-            let chunk = chunk.unwrap_or_default();
-            pinned[at..][..chunk.len()].copy_from_slice(chunk);
-            Ok(())
+        bulk.stream(0, self.entry.area, 0..pinned.len(), |chunk| {
+            if let Ok(bytes) = chunk.bytes {
+                pinned[chunk.range].copy_from_slice(bytes);
+            }
         })?;
         if let Err(BadPage(page)) = self.check_pages(0, &pinned) {
             pinned.truncate(to_usize(page) / geometry.pages_per_block() * geometry.block_bytes);
@@ -191,12 +192,10 @@ impl Layout {
             .get(geometry.slot_range(home.slot))
     }
 
-    pub(crate) fn block_offset(&self, block: BlockId) -> Offset {
-        self.entry.first_block + self.entry.geometry.block_start(block)
-    }
-
-    pub(crate) fn page_offset(&self, page: u64) -> Offset {
-        self.entry.first_block + to_usize(page) * self.entry.geometry.page_bytes
+    pub(crate) fn locate(&self, block: BlockId) -> Spot {
+        self.entry
+            .area
+            .locate(self.entry.geometry.block_start(block))
     }
 
     pub(crate) fn first_page(&self, block: BlockId) -> u64 {
@@ -213,7 +212,7 @@ impl Layout {
     pub(crate) fn check_pages(&self, first: u64, pages: &[u8]) -> Result<(), BadPage> {
         let (stored, _) = self.checksums.as_chunks();
         for (page, bytes) in (first..).zip(pages.chunks(self.entry.geometry.page_bytes)) {
-            let computed = page_checksum(self.entry.build, self.page_offset(page), bytes);
+            let computed = page_checksum(self.entry.build, page, bytes);
             if computed != u32::from_le_bytes(stored[to_usize(page)]) {
                 return Err(BadPage(page));
             }

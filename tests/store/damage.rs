@@ -141,11 +141,7 @@ fn either_superblock_will_do() {
             .verify(|_, _| {})
             .unwrap();
         assert_eq!(
-            (
-                found.is_sound(),
-                found.damaged_superblocks,
-                found.damage.len()
-            ),
+            (found.is_sound(), found.faults.len(), found.damage.len()),
             (false, 1, 0)
         );
     }

@@ -187,6 +187,7 @@ proptest! {
         cache_bytes in prop_oneof![Just(0), 1..60_000_usize, Just(64 << 20)],
         backend in select(backends()),
         depth in select(&[1_usize, 3, 128][..]),
+        drives in select(&["@0", "@0", "stripe:@0,@1,@2", "mirror:@0,@1"][..]),
         progress_thread: bool,
         seed: u64,
     ) {
@@ -201,7 +202,7 @@ proptest! {
             inputs.push((source, shape.placed.then(|| placement(shape.rows, rows_per_page, random))));
             values.push(exact);
         }
-        let path = folder.path().join("store");
+        let path = drives.replace('@', &format!("{}/drive", folder.path().display()));
         let packer = inputs.iter().fold(packer, |packer, (source, at)| packer.table(source, at.as_ref()));
         packer.write(&path, |_, _| {}).unwrap();
 

@@ -22,14 +22,23 @@ pub(super) struct Channel {
     pub(super) refusal: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Read,
+    /// Writing an empty file, on which a write may be tried out.
+    Fill,
+    /// Writing over data, which must stay as it is for now.
+    Overwrite,
+}
+
 impl Channel {
-    /// Opens `original` again. A `writable` file must be empty.
-    pub(super) fn new(original: &File, path: &Path, writable: bool) -> io::Result<Self> {
-        let reopen = |flags| reopen(original, path, writable, flags);
+    /// Opens `original` again.
+    pub(super) fn new(original: &File, path: &Path, purpose: Purpose) -> io::Result<Self> {
+        let reopen = |flags| reopen(original, path, purpose != Purpose::Read, flags);
         let direct = os::open_direct(reopen)
             .map_err(|cause| context("refused at open", cause))
-            .and_then(|file| Self::prove(file, writable));
-        if writable {
+            .and_then(|file| Self::prove(file, purpose));
+        if purpose == Purpose::Fill {
             original.set_len(0)?;
         }
         direct.or_else(|refusal| {
@@ -46,11 +55,11 @@ impl Channel {
     }
 
     /// Some file systems take the flag and then refuse every transfer, so try one.
-    fn prove(file: File, writable: bool) -> io::Result<Self> {
+    fn prove(file: File, purpose: Purpose) -> io::Result<Self> {
         let alignment = os::alignment(&file)?;
         let mut pool = BufferPool::new(QueueOptions::new(1, ALIGNMENT))?;
         let mut block = pool.take().ok_or(io::ErrorKind::OutOfMemory)?;
-        if writable {
+        if purpose == Purpose::Fill {
             file.write_all_at(&block, 0)
                 .map_err(|cause| context("refused at the first write", cause))?;
         }

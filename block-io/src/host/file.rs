@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
-use super::direct::Channel;
+use super::direct::{Channel, Purpose};
 use super::draft::Draft;
 use crate::File;
 use crate::error::{context, invalid};
@@ -20,8 +20,17 @@ pub(super) struct HostFile {
     pub(super) channel: Channel,
     /// Goes through the page cache, with read-ahead.
     buffered: fs::File,
-    /// Present if the file was created, and so may be written.
-    draft: Option<Draft>,
+    access: Access,
+    is_device: bool,
+}
+
+#[derive(Debug)]
+enum Access {
+    Read,
+    /// A new file, which has yet to take its path.
+    Draft(Draft),
+    /// A block device, which is written where it lies.
+    InPlace,
 }
 
 impl HostFile {
@@ -37,35 +46,60 @@ impl HostFile {
         readable(fs::metadata(path)?.file_type())?;
         let buffered = open_promptly(path, false, 0)?;
         readable(buffered.metadata()?.file_type())?;
-        Ok(Self {
-            path: path.to_owned(),
-            channel: Channel::new(&buffered, path, false)?,
-            buffered,
-            draft: None,
-        })
+        Self::new(path, buffered, Access::Read)
     }
 
     pub(super) fn create(path: &Path) -> io::Result<Self> {
-        let (draft, buffered) = Draft::new(path)?;
+        if !fs::metadata(path).is_ok_and(|about| about.file_type().is_block_device()) {
+            let (draft, buffered) = Draft::new(path)?;
+            return Self::new(path, buffered, Access::Draft(draft));
+        }
+        // On a block device this flag asks for it alone, which a mount or an array denies.
+        let buffered =
+            open_promptly(path, true, libc::O_EXCL).map_err(|cause| match cause.kind() {
+                ErrorKind::ResourceBusy => {
+                    context("the device is mounted or otherwise in use", cause)
+                }
+                _ => cause,
+            })?;
+        match buffered.metadata()?.file_type() {
+            kind if kind.is_block_device() => Self::new(path, buffered, Access::InPlace),
+            _ => Err(io::Error::other("the device was replaced meanwhile")),
+        }
+    }
+
+    fn new(path: &Path, buffered: fs::File, access: Access) -> io::Result<Self> {
+        let channel = match &access {
+            Access::Read => Channel::new(&buffered, path, Purpose::Read),
+            Access::Draft(draft) => Channel::new(&buffered, draft.name(), Purpose::Fill),
+            Access::InPlace => Channel::new(&buffered, path, Purpose::Overwrite),
+        }?;
+        let is_device = buffered.metadata()?.file_type().is_block_device();
         Ok(Self {
             path: path.to_owned(),
-            channel: Channel::new(&buffered, draft.name(), true)?,
+            channel,
             buffered,
-            draft: Some(draft),
+            access,
+            is_device,
         })
     }
 
     pub(super) fn publish(&self) -> io::Result<()> {
-        self.draft()?.publish(&self.buffered)
+        self.check_writable()?;
+        match &self.access {
+            Access::Draft(draft) => draft.publish(&self.buffered),
+            _ => self
+                .buffered
+                .sync_all()
+                .map_err(|cause| context("cannot sync the device", cause)),
+        }
     }
 
     pub(super) fn check_writable(&self) -> io::Result<()> {
-        self.draft().map(drop)
-    }
-
-    fn draft(&self) -> io::Result<&Draft> {
-        let read_only = || invalid("the file was opened read-only");
-        self.draft.as_ref().ok_or_else(read_only)
+        match self.access {
+            Access::Read => Err(invalid("the file was opened read-only")),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -75,9 +109,19 @@ impl File for HostFile {
         (&self.buffered).seek(SeekFrom::End(0))
     }
 
+    fn is_device(&self) -> bool {
+        self.is_device
+    }
+
     fn allocate(&self, len: u64) -> io::Result<()> {
         self.check_writable()?;
         let before = self.size()?;
+        if self.is_device {
+            let too_small = || format!("cannot reserve {len} bytes of a device of {before}");
+            return (len <= before)
+                .then_some(())
+                .ok_or_else(|| io::Error::new(ErrorKind::StorageFull, too_small()));
+        }
         reserve(&self.buffered, len)
             .and_then(|()| self.buffered.set_len(len))
             .map_err(|cause| {

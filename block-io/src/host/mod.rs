@@ -91,7 +91,7 @@ pub fn probe() -> Vec<Availability> {
     [Backend::Uring, Backend::Pread].map(attempt).into()
 }
 
-/// The real [`Storage`]: regular files, and block devices for reading.
+/// The real [`Storage`]: regular files and block devices.
 ///
 /// A file from one `Host` may be used with any other.
 #[derive(Clone, Debug, Default)]

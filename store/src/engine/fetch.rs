@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use tilefeed_block_io::{Completion, Queue, QueueOptions, Request, Route, Signal};
 
+use super::balance::Balancer;
 use super::job::{Fault, Job, Read};
 use super::ticket::Abandoned;
 use crate::bulk::ended_early;
@@ -34,16 +35,18 @@ pub(super) struct Fetcher {
     /// The slots of those jobs, oldest first.
     active: Vec<usize>,
     ended: VecDeque<Box<Job>>,
-    /// By tag: whose read it is, or `None` for an orphan and for a tag that is not in use.
-    flights: Vec<Option<Flight>>,
+    /// By tag.
+    flights: Vec<Flight>,
     free_tags: Vec<usize>,
     completions: Vec<Completion>,
+    balancer: Balancer,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Flight {
-    slot: usize,
-    read: usize,
+    drive: usize,
+    /// The slot of its job and its number there, or `None` for an orphan and a tag not in use.
+    owner: Option<(usize, usize)>,
 }
 
 impl Fetcher {
@@ -59,13 +62,7 @@ impl Fetcher {
             .map(|table| table.entry.geometry.block_bytes);
         let buffer_bytes = block_bytes.max().expect("a store has a table");
         let depth = depth.min(BUFFER_BYTES_MAX / buffer_bytes);
-        let queue = store
-            .storage
-            .queue(
-                std::slice::from_ref(&store.file),
-                QueueOptions::new(depth, buffer_bytes),
-            )
-            .map_err(Error::io(&store.path, "set up I/O"))?;
+        let queue = store.drives.queue(QueueOptions::new(depth, buffer_bytes))?;
         Ok(Self {
             store: Arc::clone(store),
             queue,
@@ -73,7 +70,8 @@ impl Fetcher {
             jobs: (0..slots).map(|_| None).collect(),
             active: Vec::with_capacity(slots),
             ended: VecDeque::with_capacity(slots),
-            flights: vec![None; depth],
+            flights: vec![Flight::default(); depth],
+            balancer: Balancer::new(&store.drives),
             free_tags: (0..depth).collect(),
             completions: Vec::with_capacity(depth),
         })
@@ -87,7 +85,7 @@ impl Fetcher {
     pub(super) fn new_signal(&mut self) -> Result<Arc<Signal>> {
         let attach = |signal| self.queue.notify(Arc::clone(&signal)).map(|()| signal);
         let signal = Signal::new().map(Arc::new).and_then(attach);
-        signal.map_err(Error::io(&self.store.path, "set up I/O"))
+        signal.map_err(Error::io(&self.store.drives.path, "set up I/O"))
     }
 
     /// Takes a job on. Its reads start at the next [`Fetcher::poll`].
@@ -136,7 +134,7 @@ impl Fetcher {
         if let Err(cause) = reaped.and_then(|()| self.issue()) {
             for job in self.jobs.iter_mut().flatten() {
                 let cause = io::Error::new(cause.kind(), cause.to_string());
-                job.failure = Some(Error::io(&self.store.path, "read")(cause));
+                job.failure = Some(Error::io(&self.store.drives.path, "read")(cause));
             }
             self.retire();
         }
@@ -151,15 +149,22 @@ impl Fetcher {
         } = completion;
         let tag = to_usize(tag);
         self.free_tags.push(tag);
-        if let Some(Flight { slot, read }) = self.flights[tag].take() {
+        let drive = self.flights[tag].drive;
+        self.balancer.release(drive);
+        if let Some((slot, read)) = self.flights[tag].owner.take() {
             let job = self.jobs[slot]
                 .as_mut()
                 .expect("a job that ends orphans its reads");
             let read = job.reads[read].clone();
             let bytes = buffer.as_deref().unwrap_or_default();
-            match check(&self.store, &read, result.map(|count| &bytes[..count])) {
+            match check(
+                &self.store,
+                &read,
+                drive,
+                result.map(|count| &bytes[..count]),
+            ) {
                 Ok(block) => job.take_rows(&self.store, &read, block),
-                Err(fault) => job.reroute(&self.store, &read, fault),
+                Err(fault) => job.reroute(&self.store, read, fault),
             }
             job.landed += 1;
         }
@@ -181,7 +186,7 @@ impl Fetcher {
             let Some(job) = ended else { return true };
             if job.landed < job.issued {
                 for flight in &mut self.flights {
-                    flight.take_if(|flight| flight.slot == slot);
+                    flight.owner.take_if(|(owner, _)| *owner == slot);
                 }
             }
             self.ended.push_back(job);
@@ -198,23 +203,33 @@ impl Fetcher {
                     return self.queue.submit();
                 };
                 let table = &self.store.tables[read.table];
-                let (offset, geometry) = (table.block_offset(read.block), table.entry.geometry);
+                let (spot, geometry) = (table.locate(read.block), table.entry.geometry);
+                let drive = self
+                    .balancer
+                    .take(&self.store.drives, spot, read.tried_drives);
                 let tag = *self
                     .free_tags
                     .last()
                     .expect("there is a tag for each buffer");
-                let request = Request::read(0, offset.0, geometry.block_bytes, buffer, tag as u64);
+                let request = Request::read(
+                    drive,
+                    spot.offset.0,
+                    geometry.block_bytes,
+                    buffer,
+                    tag as u64,
+                );
                 if let Err(rejected) = self.queue.push(request) {
                     if let Some(buffer) = rejected.request.buffer {
                         self.queue.return_buffer(buffer);
                     }
+                    self.balancer.release(drive);
                     return Err(rejected.error);
                 }
                 self.free_tags.pop();
-                self.flights[tag] = Some(Flight {
-                    slot,
-                    read: job.issued,
-                });
+                self.flights[tag] = Flight {
+                    drive,
+                    owner: Some((slot, job.issued)),
+                };
                 job.issued += 1;
                 job.stats.page_reads += geometry.pages_per_block() as u64;
                 job.stats.bytes_read += geometry.block_bytes as u64;
@@ -229,8 +244,16 @@ impl Fetcher {
 }
 
 /// The block, if it was read whole and every page of it passes its checksum.
-fn check<'a>(store: &Shared, read: &Read, bytes: io::Result<&'a [u8]>) -> Result<&'a [u8], Fault> {
-    let table = &store.tables[read.table];
+fn check<'a>(
+    store: &Shared,
+    read: &Read,
+    drive: usize,
+    bytes: io::Result<&'a [u8]>,
+) -> Result<&'a [u8], Fault> {
+    let (table, health) = (
+        &store.tables[read.table],
+        &store.drives.members[drive].health,
+    );
     let page = table.first_page(read.block);
     let block = bytes
         .and_then(|bytes| {
@@ -238,15 +261,20 @@ fn check<'a>(store: &Shared, read: &Read, bytes: io::Result<&'a [u8]>) -> Result
                 .get(..table.entry.geometry.block_bytes)
                 .ok_or_else(ended_early)
         })
+        .inspect_err(|_| health.note_failed_read())
         .map_err(|cause| Fault {
+            drive,
             page,
             cause: format!("cannot be read: {cause}"),
         })?;
     table
         .check_pages(page, block)
+        .inspect_err(|_| health.note_damaged_read())
         .map_err(|BadPage(page)| Fault {
+            drive,
             page,
             cause: BadPage::CAUSE.to_owned(),
         })?;
+    health.note_sound_read();
     Ok(block)
 }

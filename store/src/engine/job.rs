@@ -67,10 +67,13 @@ pub(super) struct Read {
     pub(super) table: usize,
     pub(super) block: BlockId,
     pub(super) wants: Range<usize>,
+    /// A bit for each drive on which the block has proved bad.
+    pub(super) tried_drives: u64,
 }
 
 /// Why a block cannot be used.
 pub(super) struct Fault {
+    pub(super) drive: usize,
     pub(super) page: u64,
     pub(super) cause: String,
 }
@@ -108,6 +111,7 @@ impl Job {
                 table,
                 block: wants[0].place.block,
                 wants: first..end,
+                tried_drives: 0,
             });
             first = end;
         }
@@ -123,9 +127,17 @@ impl Job {
         }
     }
 
-    /// Sends each row of a bad block to its next copy, or fails the job if one has none left.
-    pub(super) fn reroute(&mut self, store: &Shared, read: &Read, fault: Fault) {
+    /// Sends a bad read to another mirror; failing that, each of its rows to its next copy;
+    /// failing that, fails the job.
+    pub(super) fn reroute(&mut self, store: &Shared, read: Read, fault: Fault) {
         self.stats.bad_reads += 1;
+        let tried_drives = read.tried_drives | 1 << fault.drive;
+        if (tried_drives.count_ones() as usize) < store.drives.mirrors() {
+            return self.reads.push(Read {
+                tried_drives,
+                ..read
+            });
+        }
         let table = &store.tables[read.table];
         let first = self.wants.len();
         for at in read.wants.clone() {
@@ -133,7 +145,7 @@ impl Job {
             let copies = table.places(want.row).count();
             if want.tried as usize + 1 >= copies {
                 self.failure = Some(Error::Damaged {
-                    path: store.path.clone(),
+                    path: store.drives.members[fault.drive].path.clone(),
                     table: table.entry.name.clone(),
                     row: want.row.0,
                     page: fault.page,

@@ -12,6 +12,7 @@
 //! Rows are pooled only when all have arrived, in the order of their bag, so the route by which
 //! they came cannot change a bit of the result. Nothing of the caller's is borrowed in between.
 
+mod balance;
 mod deliver;
 mod distinct;
 mod driver;

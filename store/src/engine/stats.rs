@@ -24,7 +24,7 @@ pub struct Stats {
     pub page_reads: u64,
     /// Bytes asked of the disk.
     pub bytes_read: u64,
-    /// Reads that failed, or failed their checksum. If no batch failed, replicas stood in.
+    /// Reads that failed, or failed their checksum. If no batch failed, other copies stood in.
     pub bad_reads: u64,
     /// Time spent blocked until rows arrived.
     pub waited: Duration,

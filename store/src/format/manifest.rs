@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tilefeed_cpu::{Codec, RowFormat};
 
 use super::wire::{Decoder, Encoder};
-use super::{Geometry, Section, check_extent};
+use super::{Extent, Geometry, Section, check_bounds};
 use crate::units::{Offset, to_u32, to_usize};
 
 pub(crate) const MANIFEST_BYTES_MAX: u64 = 128 << 20;
@@ -30,7 +30,8 @@ pub(crate) struct TableEntry {
     pub(crate) rows: u64,
     /// Drawn at random whenever the table's pages are written.
     pub(crate) build: u64,
-    pub(crate) first_block: Offset,
+    /// Where the blocks lie. Its unit is a whole number of them.
+    pub(crate) area: Extent,
     pub(crate) blocks: u32,
     /// These rows fill the first blocks, which are held in memory.
     pub(crate) pinned_rows: u64,
@@ -48,13 +49,13 @@ impl Manifest {
         out.0
     }
 
-    pub(crate) fn decode(bytes: &[u8], store_bytes: u64) -> Result<Self, String> {
+    pub(crate) fn decode(bytes: &[u8], store_bytes: u64, stripes: usize) -> Result<Self, String> {
         let mut fields = Decoder(bytes);
         let [] = decode_sections(&mut fields, [], store_bytes)?;
         let mut tables = Vec::new();
         for _ in 0..fields.u32()? {
             let name = fields.text()?;
-            let table = TableEntry::decode(name, &mut fields, store_bytes);
+            let table = TableEntry::decode(name, &mut fields, store_bytes, stripes);
             tables.push(table.map_err(|cause| format!("table {name:?}: {cause}"))?);
         }
         check_names(tables.iter().map(|table| table.name.as_str()))?;
@@ -80,9 +81,14 @@ impl TableEntry {
         self.blocks as usize * self.geometry.block_bytes
     }
 
+    fn page_bytes_per_drive(&self) -> u64 {
+        self.area.bytes_per_drive(self.page_area_bytes()) as u64
+    }
+
+    /// The space that the table takes on each drive.
     fn bytes(&self) -> u64 {
         let index = self.index.map_or(0, |index| index.bytes);
-        (self.page_area_bytes() as u64 + self.checksums.bytes).saturating_add(index)
+        (self.page_bytes_per_drive() + self.checksums.bytes).saturating_add(index)
     }
 
     fn encode(&self, out: &mut Encoder) {
@@ -92,15 +98,21 @@ impl TableEntry {
         out.u64(self.rows);
         out.u64(self.pinned_rows);
         out.u64(self.build);
-        out.u64(self.first_block.0);
+        out.u64(self.area.start.0);
         out.u32(self.blocks);
         out.u32(to_u32(self.geometry.page_bytes));
+        out.u32(to_u32(self.area.unit_bytes / self.geometry.block_bytes));
         let mut sections = vec![(CHECKSUMS, self.checksums)];
         sections.extend(self.index.map(|index| (INDEX, index)));
         encode_sections(out, &sections);
     }
 
-    fn decode(name: &str, fields: &mut Decoder, store_bytes: u64) -> Result<Self, String> {
+    fn decode(
+        name: &str,
+        fields: &mut Decoder,
+        store_bytes: u64,
+        stripes: usize,
+    ) -> Result<Self, String> {
         let codec = fields.text()?;
         let codec: Codec = codec
             .parse()
@@ -108,8 +120,12 @@ impl TableEntry {
         let format =
             RowFormat::new(codec, to_usize(fields.u64()?)).map_err(|cause| cause.to_string())?;
         let (rows, pinned_rows, build) = (fields.u64()?, fields.u64()?, fields.u64()?);
-        let (first_block, blocks) = (Offset(fields.u64()?), fields.u32()?);
+        let (start, blocks) = (Offset(fields.u64()?), fields.u32()?);
         let geometry = Geometry::new(format.row_bytes(), fields.u32()? as usize)?;
+        let unit_bytes = fields.u32()? as usize * geometry.block_bytes;
+        if unit_bytes == 0 {
+            return Err("its stripe unit is empty".to_owned());
+        }
         let [checksums, index] = decode_sections(fields, [CHECKSUMS, INDEX], store_bytes)?;
         let table = Self {
             name: name.to_owned(),
@@ -117,16 +133,20 @@ impl TableEntry {
             geometry,
             rows,
             build,
-            first_block,
+            area: Extent {
+                start,
+                stripes,
+                unit_bytes,
+            },
             blocks,
             pinned_rows,
             checksums: checksums.ok_or("it has no checksums")?,
             index,
         };
-        check_extent(
+        check_bounds(
             "its pages",
-            first_block,
-            table.page_area_bytes() as u64,
+            start,
+            table.page_bytes_per_drive(),
             store_bytes,
         )?;
         if rows == 0 || geometry.blocks_for(rows) > blocks.into() || pinned_rows > rows {
@@ -184,7 +204,7 @@ fn decode_sections<const N: usize>(
     let mut found = [None; N];
     for _ in 0..fields.u32()? {
         let (kind, section) = (fields.u32()?, fields.section()?);
-        check_extent("a section", section.offset, section.bytes, store_bytes)?;
+        check_bounds("a section", section.offset, section.bytes, store_bytes)?;
         match known.iter().position(|&known| known == kind) {
             Some(at) if found[at].is_some() => return Err(format!("section {kind} comes twice")),
             Some(at) => found[at] = Some(section),
@@ -213,7 +233,11 @@ mod tests {
             geometry: Geometry::new(256, 4096).unwrap(),
             rows: 20,
             build: 77,
-            first_block: Offset(8192),
+            area: Extent {
+                start: Offset(8192),
+                stripes: 1,
+                unit_bytes: 65536,
+            },
             blocks: 2,
             pinned_rows: 3,
             checksums: section(16384, 8),
@@ -227,7 +251,7 @@ mod tests {
     #[test]
     fn a_manifest_comes_back_as_it_went_in() {
         assert_eq!(
-            Manifest::decode(&example().encode(), STORE_BYTES),
+            Manifest::decode(&example().encode(), STORE_BYTES, 1),
             Ok(example())
         );
     }
@@ -237,18 +261,18 @@ mod tests {
         let bytes = example().encode();
         for len in 0..bytes.len() {
             assert!(
-                Manifest::decode(&bytes[..len], STORE_BYTES).is_err(),
+                Manifest::decode(&bytes[..len], STORE_BYTES, 1).is_err(),
                 "cut at {len}"
             );
         }
         for bit in 0..bytes.len() * 8 {
             let mut bytes = bytes.clone();
             bytes[bit / 8] ^= 1 << (bit % 8);
-            for table in Manifest::decode(&bytes, STORE_BYTES)
+            for table in Manifest::decode(&bytes, STORE_BYTES, 1)
                 .iter()
                 .flat_map(|it| &it.tables)
             {
-                assert!(table.first_block.0 + table.page_area_bytes() as u64 <= STORE_BYTES);
+                assert!(table.area.start.0 + table.page_area_bytes() as u64 <= STORE_BYTES);
                 assert!(table.rows * table.format.row_bytes() as u64 <= STORE_BYTES);
                 assert!(table.bytes() <= STORE_BYTES, "bit {bit}");
             }
@@ -261,7 +285,7 @@ mod tests {
             let mut out = Encoder::default();
             encode_sections(&mut out, &[(kind, example().tables[0].checksums)]);
             out.0.extend(&example().encode()[4..]);
-            Manifest::decode(&out.0, STORE_BYTES)
+            Manifest::decode(&out.0, STORE_BYTES, 1)
         };
         assert_eq!(with_section(SKIPPABLE | 40), Ok(example()));
         assert!(

@@ -4,12 +4,14 @@
 //! manifest carries those of each table's sections, and one section holds those of the pages.
 //! A checksum only guards against accidents, so decoders check every value as well.
 
+mod extent;
 mod geometry;
 mod index;
 mod manifest;
 mod superblock;
 mod wire;
 
+pub(crate) use self::extent::{DRIVES_MAX, Extent, Spot};
 pub(crate) use self::geometry::{Geometry, PAGE_BYTES_DEFAULT};
 pub(crate) use self::index::{Index, IndexBuilder};
 pub(crate) use self::manifest::{MANIFEST_BYTES_MAX, Manifest, TableEntry, check_names};
@@ -24,8 +26,20 @@ pub(crate) struct Section {
     pub(crate) checksum: u32,
 }
 
+impl Section {
+    /// Sets room aside at `end`, and moves `end` past it. The checksum is yet to come.
+    pub(crate) fn reserve(end: &mut Offset, bytes: usize) -> Self {
+        let offset = std::mem::replace(end, (*end + bytes).aligned());
+        Self {
+            offset,
+            bytes: bytes as u64,
+            checksum: 0,
+        }
+    }
+}
+
 /// Checks that `bytes` at `offset` lie between the superblocks and the end of the store.
-fn check_extent(what: &str, offset: Offset, bytes: u64, store_bytes: u64) -> Result<(), String> {
+fn check_bounds(what: &str, offset: Offset, bytes: u64, store_bytes: u64) -> Result<(), String> {
     let Offset(start) = offset;
     let inside = start >= SUPERBLOCKS_BYTES as u64
         && start.is_multiple_of(ALIGN as u64)
@@ -42,11 +56,13 @@ pub(crate) fn checksum(before: u32, bytes: &[u8]) -> u32 {
     crc32c::crc32c_append(before, bytes)
 }
 
-/// A page's checksum also covers its build and its place in the store, so that a sound page
-/// which was written elsewhere, or by another build, is still refused.
-pub(crate) fn page_checksum(build: u64, at: Offset, page: &[u8]) -> u32 {
-    let identity = [build.to_le_bytes(), (at.0 / ALIGN as u64).to_le_bytes()];
-    checksum(checksum(0, identity.as_flattened()), page)
+/// A page's checksum also covers its table's build and its number in the table, so that a sound
+/// page which was meant for elsewhere, or written by another build, is still refused.
+pub(crate) fn page_checksum(build: u64, number: u64, page: &[u8]) -> u32 {
+    checksum(
+        checksum(0, [build, number].map(u64::to_le_bytes).as_flattened()),
+        page,
+    )
 }
 
 #[cfg(test)]
@@ -62,8 +78,8 @@ mod tests {
     #[test]
     fn equal_pages_differ_by_place_and_by_build() {
         let page = [7; ALIGN];
-        let here = page_checksum(1, Offset(8192), &page);
-        assert_ne!(here, page_checksum(1, Offset(12288), &page));
-        assert_ne!(here, page_checksum(2, Offset(8192), &page));
+        let here = page_checksum(1, 0, &page);
+        assert_ne!(here, page_checksum(1, 1, &page));
+        assert_ne!(here, page_checksum(2, 0, &page));
     }
 }

@@ -5,8 +5,8 @@
 //! None of this needs a rename, and so it serves a raw device as well as a file.
 
 use super::wire::{Decoder, Encoder};
-use super::{Section, check_extent, checksum};
-use crate::units::ALIGN;
+use super::{DRIVES_MAX, Section, check_bounds, checksum};
+use crate::units::{ALIGN, Offset, to_u32};
 
 pub(crate) const MAGIC: [u8; 8] = *b"TILEFEED";
 pub(crate) const VERSION: u32 = 1;
@@ -15,18 +15,36 @@ pub(crate) const SUPERBLOCKS_BYTES: usize = 2 * ALIGN;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Superblock {
     pub(crate) generation: u64,
-    /// How much of the file or device the store takes.
+    /// How much of each drive the store takes.
     pub(crate) store_bytes: u64,
     pub(crate) manifest: Section,
+    /// This drive's number among the `stripes` over which the pages are dealt.
+    pub(crate) stripe: usize,
+    pub(crate) stripes: usize,
 }
 
 impl Superblock {
+    /// Marks a device on which a pack has begun. Generations count from 1.
+    pub(crate) const UNFINISHED: Self = Self {
+        generation: 0,
+        store_bytes: 0,
+        manifest: Section {
+            offset: Offset(0),
+            bytes: 0,
+            checksum: 0,
+        },
+        stripe: 0,
+        stripes: 0,
+    };
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Encoder(MAGIC.to_vec());
         out.u32(VERSION);
         out.u64(self.generation);
         out.u64(self.store_bytes);
         out.section(self.manifest);
+        out.u32(to_u32(self.stripe));
+        out.u32(to_u32(self.stripes));
         out.0.resize(ALIGN - 4, 0);
         out.u32(checksum(0, &out.0));
         out.0
@@ -50,16 +68,24 @@ impl Superblock {
         let newest = copies.into_iter().max_by_key(|copy| copy.generation);
         let newest = newest.ok_or("both superblocks are damaged")?;
         let Self {
+            generation,
             store_bytes,
             manifest,
-            ..
+            stripe,
+            stripes,
         } = newest;
+        if generation == 0 {
+            return Err("holds a pack that has not finished".to_owned());
+        }
+        if stripe >= stripes || stripes > DRIVES_MAX {
+            return Err(format!("claims to be stripe {stripe} of {stripes}"));
+        }
         if store_bytes > file_bytes {
             return Err(format!(
                 "is cut short: it has {file_bytes} of its {store_bytes} bytes"
             ));
         }
-        check_extent("the manifest", manifest.offset, manifest.bytes, store_bytes)?;
+        check_bounds("the manifest", manifest.offset, manifest.bytes, store_bytes)?;
         Ok(newest)
     }
 
@@ -78,6 +104,8 @@ impl Superblock {
             generation: fields.u64()?,
             store_bytes: fields.u64()?,
             manifest: fields.section()?,
+            stripe: fields.u32()? as usize,
+            stripes: fields.u32()? as usize,
         })
     }
 }
@@ -93,7 +121,6 @@ fn sound_fields(copy: &[u8]) -> Option<Decoder<'_>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::units::Offset;
 
     const STORE_BYTES: u64 = 12288;
 
@@ -107,6 +134,8 @@ mod tests {
             generation,
             store_bytes: STORE_BYTES,
             manifest,
+            stripe: 0,
+            stripes: 1,
         }
         .encode()
     }

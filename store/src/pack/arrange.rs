@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use tilefeed_plan::Placement;
 
-use super::block_count;
+use super::draft::block_count;
 use crate::error::{Result, require, zeroed};
 use crate::format::{Geometry, Index, IndexBuilder};
 use crate::source::Source;

@@ -2,30 +2,31 @@
 
 use crate::bulk::{Bulk, CHUNK_BYTES};
 use crate::error::{Result, zeroed};
-use crate::format::{Geometry, page_checksum};
+use crate::format::{Extent, Geometry, TableEntry, page_checksum};
 use crate::source::Source;
-use crate::units::{Offset, RowId, to_usize};
+use crate::units::{RowId, to_usize};
 
 pub(super) struct PageWriter {
     pub(super) geometry: Geometry,
+    pub(super) area: Extent,
     build: u64,
-    next: Offset,
     checksums: Vec<[u8; 4]>,
 }
 
 impl PageWriter {
-    pub(super) fn new(geometry: Geometry, build: u64, first_block: Offset) -> Self {
+    pub(super) fn new(entry: &TableEntry) -> Self {
+        let checksums = Vec::with_capacity(to_usize(entry.pages()));
         Self {
-            geometry,
-            build,
-            next: first_block,
-            checksums: Vec::new(),
+            geometry: entry.geometry,
+            area: entry.area,
+            build: entry.build,
+            checksums,
         }
     }
 
-    /// Where the next block goes.
-    pub(super) fn position(&self) -> Offset {
-        self.next
+    /// Where in the area the next block goes.
+    pub(super) fn position(&self) -> usize {
+        self.checksums.len() * self.geometry.page_bytes
     }
 
     pub(super) fn checksums(&self) -> &[u8] {
@@ -35,13 +36,13 @@ impl PageWriter {
     pub(super) fn append(&mut self, blocks: &[u8], bulk: &mut Bulk) -> Result<()> {
         // Chunk by chunk, so that the disk works while the next checksums are computed.
         for chunk in blocks.chunks(CHUNK_BYTES) {
-            let start = self.next;
+            let start = self.position();
             for page in chunk.chunks(self.geometry.page_bytes) {
+                let number = self.checksums.len() as u64;
                 self.checksums
-                    .push(page_checksum(self.build, self.next, page).to_le_bytes());
-                self.next = self.next + page.len();
+                    .push(page_checksum(self.build, number, page).to_le_bytes());
             }
-            bulk.write(start, chunk)?;
+            bulk.write(self.area, start, chunk)?;
         }
         Ok(())
     }

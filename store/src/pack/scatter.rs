@@ -9,17 +9,18 @@ use super::arrange::Arrangement;
 use super::pages::{PageWriter, stream_rows};
 use crate::bulk::{Bulk, CHUNK_BYTES};
 use crate::error::{Error, Result, zeroed};
-use crate::format::{Geometry, checksum};
+use crate::format::{Extent, Geometry, checksum};
 use crate::source::Source;
-use crate::units::{ALIGN, Offset, RowId, to_u32};
+use crate::units::{ALIGN, RowId, to_u32};
 
 const WINDOW_BYTES_MAX: usize = 1 << 31;
 
 /// The copies that belong to one window, in the order in which the source yields them.
 struct Window {
     blocks: usize,
-    /// Where the next spilled bytes go.
-    spill_end: Offset,
+    area: Extent,
+    /// Where in the area the next spilled bytes go.
+    spill_end: usize,
     /// Bytes that are not yet spilled.
     pending: Vec<u8>,
     /// Of all spilled bytes. Without it, rows that were damaged between the passes would be
@@ -51,7 +52,8 @@ pub(super) fn write(
             let end = blocks.min(first + window_blocks);
             Window {
                 blocks: end - first,
-                spill_end: pages.position() + first * block_bytes,
+                area: pages.area,
+                spill_end: first * block_bytes,
                 pending: Vec::with_capacity(spill_bytes),
                 checksum: 0,
                 targets: Vec::with_capacity(arrangement.copies_on(first..end)),
@@ -86,12 +88,10 @@ pub(super) fn write(
     let mut finished = zeroed(window_blocks * block_bytes, "packing")?;
     for window in windows {
         let spilled = &mut spilled[..window.targets.len() * row_bytes];
-        bulk.read(pages.position(), spilled)?;
+        bulk.read(0, pages.area, pages.position(), spilled)?;
         if checksum(0, spilled) != window.checksum {
-            return Err(Error::bad_file(bulk.path())(format!(
-                "the bytes written at offset {} read back changed; the disk is at fault",
-                pages.position().0
-            )));
+            let cause = "bytes that were just written read back changed; the drive is at fault";
+            return Err(Error::bad_file(&bulk.drives.path)(cause.to_owned()));
         }
         let finished = &mut finished[..window.blocks * block_bytes];
         finished.fill(0);
@@ -132,9 +132,9 @@ impl Window {
     }
 
     fn spill(&mut self, bulk: &mut Bulk) -> Result<()> {
-        bulk.write(self.spill_end, &self.pending)?;
+        bulk.write(self.area, self.spill_end, &self.pending)?;
         self.checksum = checksum(self.checksum, &self.pending);
-        self.spill_end = self.spill_end + self.pending.len();
+        self.spill_end += self.pending.len();
         self.pending.clear();
         Ok(())
     }

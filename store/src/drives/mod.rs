@@ -1,0 +1,176 @@
+//! The drives of one store: a single file or device, a stripe set, or a mirror.
+
+mod assemble;
+mod health;
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tilefeed_block_io::{File, Queue, QueueOptions, Storage};
+
+pub use self::health::DriveStatus;
+use self::health::Health;
+use crate::error::{Error, Result, require};
+use crate::format::{DRIVES_MAX, Spot};
+
+/// What a store's path names: one drive, `stripe:A,B,...` or `mirror:A,B,...`. A drive is a
+/// file, a block device, or whatever else the file layer can open.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DriveSet<'a> {
+    paths: Vec<&'a Path>,
+    striped: bool,
+}
+
+impl<'a> DriveSet<'a> {
+    /// Splits a store's path. Write `./mirror:x` for a file that is really called so.
+    ///
+    /// # Errors
+    /// If a set has an empty or repeated name, or more than 64.
+    pub fn parse(path: &'a Path) -> Result<Self> {
+        let text = path.as_os_str().as_bytes();
+        let (list, striped) = match (text.strip_prefix(b"stripe:"), text.strip_prefix(b"mirror:")) {
+            (Some(list), _) => (list, true),
+            (_, Some(list)) => (list, false),
+            _ => {
+                return Ok(Self {
+                    paths: vec![path],
+                    striped: false,
+                });
+            }
+        };
+        let names = list.split(|&byte| byte == b',');
+        let paths: Vec<_> = names
+            .map(|name| Path::new(OsStr::from_bytes(name)))
+            .collect();
+        let set = path.display();
+        require!(
+            paths.len() <= DRIVES_MAX,
+            "{set}: a store has at most {DRIVES_MAX} drives"
+        );
+        for (at, drive) in paths.iter().enumerate() {
+            require!(
+                !drive.as_os_str().is_empty(),
+                "{set}: drive {} has no name",
+                at + 1
+            );
+            require!(
+                !paths[..at].contains(drive),
+                "{set}: {} is named twice",
+                drive.display()
+            );
+        }
+        Ok(Self { paths, striped })
+    }
+
+    /// The drives, in the order given.
+    pub fn paths(&self) -> &[&'a Path] {
+        &self.paths
+    }
+
+    fn stripes(&self) -> usize {
+        if self.striped { self.paths.len() } else { 1 }
+    }
+}
+
+pub(crate) struct Drive {
+    pub(crate) path: PathBuf,
+    pub(crate) file: Arc<dyn File>,
+    pub(crate) health: Health,
+}
+
+impl Drive {
+    fn new(path: &Path, file: Arc<dyn File>) -> Self {
+        Self {
+            path: path.to_owned(),
+            file,
+            health: Health::new(),
+        }
+    }
+
+    pub(crate) fn size(&self) -> Result<u64> {
+        self.file
+            .size()
+            .map_err(Error::io(&self.path, "find the size"))
+    }
+}
+
+pub(crate) struct Drives {
+    /// The path of the whole set.
+    pub(crate) path: PathBuf,
+    pub(crate) storage: Arc<dyn Storage>,
+    /// A stripe set's are in the order of their stripes.
+    pub(crate) members: Vec<Drive>,
+    /// One, or the number of members.
+    pub(crate) stripes: usize,
+    /// Mirrors that could not be opened, and why.
+    missing: Vec<(PathBuf, Error)>,
+}
+
+impl Drives {
+    /// Opens every drive for writing, and changes none.
+    pub(crate) fn create(storage: &Arc<dyn Storage>, path: &Path) -> Result<Self> {
+        let set = DriveSet::parse(path)?;
+        let create = |path: &&Path| {
+            Ok(Drive::new(
+                path,
+                storage.create(path).map_err(Error::io(path, "create"))?,
+            ))
+        };
+        let members = set.paths.iter().map(create).collect::<Result<_>>()?;
+        Ok(Self::new(storage, path, members, set.stripes()))
+    }
+
+    fn new(storage: &Arc<dyn Storage>, path: &Path, members: Vec<Drive>, stripes: usize) -> Self {
+        let (path, storage) = (path.to_owned(), Arc::clone(storage));
+        Self {
+            path,
+            storage,
+            members,
+            stripes,
+            missing: Vec::new(),
+        }
+    }
+
+    /// A queue whose requests name the members by position.
+    pub(crate) fn queue(&self, options: QueueOptions) -> Result<Box<dyn Queue>> {
+        let files: Vec<_> = self
+            .members
+            .iter()
+            .map(|drive| Arc::clone(&drive.file))
+            .collect();
+        self.storage
+            .queue(&files, options)
+            .map_err(Error::io(&self.path, "set up I/O"))
+    }
+
+    /// The members that have the bytes at `spot`.
+    pub(crate) fn holders(&self, spot: Spot) -> Range<usize> {
+        spot.drive
+            .map_or(0..self.members.len(), |drive| drive..drive + 1)
+    }
+
+    /// How many drives have each page.
+    pub(crate) fn mirrors(&self) -> usize {
+        self.members.len() / self.stripes
+    }
+
+    /// Why each mirror that could not be opened is missing.
+    pub(crate) fn missing(&self) -> impl Iterator<Item = &Error> {
+        self.missing.iter().map(|(_, cause)| cause)
+    }
+
+    pub(crate) fn status(&self) -> Vec<DriveStatus> {
+        let present = self
+            .members
+            .iter()
+            .map(|drive| drive.health.status(&drive.path));
+        let missing = self
+            .missing
+            .iter()
+            .map(|(path, cause)| DriveStatus::missing(path, cause));
+        present.chain(missing).collect()
+    }
+}

@@ -1,0 +1,110 @@
+//! Takes drives over for a new store, and commits it on them.
+//!
+//! A new file is invisible until it is published. A device is overwritten where it lies, so it
+//! is first checked to hold nothing foreign, and then marked as unfinished: a pack that is
+//! interrupted leaves nothing that opens, and the next pack knows the device for its own.
+
+use crate::bulk::Bulk;
+use crate::drives::Drive;
+use crate::error::{Error, Result, require};
+use crate::format::{Extent, SUPERBLOCKS_BYTES, Superblock};
+use crate::source::is_table_file;
+use crate::units::{ALIGN, Offset, to_usize};
+
+/// RAID, ZFS and GPT keep labels at the end of a device.
+const TAIL_BYTES: usize = 1 << 20;
+
+/// Nothing is changed unless every drive will do.
+pub(super) fn claim(bulk: &mut Bulk, store_bytes: u64, overwrite: bool) -> Result<()> {
+    let drives = bulk.drives;
+    for (number, drive) in drives.members.iter().enumerate() {
+        let name = drive.path.display();
+        if drive.file.is_device() {
+            let size = drive.size()?;
+            require!(
+                store_bytes <= size,
+                "{name}: the store needs {store_bytes} bytes of its {size}"
+            );
+            if !overwrite {
+                refuse_foreign_data(bulk, number, drive, store_bytes)?;
+            }
+        } else {
+            require!(
+                !is_table_file(&*drives.storage, &drive.path),
+                "{name} is a table file, which a store may not replace"
+            );
+        }
+        drive
+            .file
+            .allocate(store_bytes)
+            .map_err(Error::io(&drive.path, "reserve space"))?;
+    }
+    if drives.members.iter().any(|drive| drive.file.is_device()) {
+        bulk.write(
+            Extent::on_every_drive(Offset(0)),
+            0,
+            &Superblock::UNFINISHED.encode().repeat(2),
+        )?;
+        bulk.flush()?;
+    }
+    Ok(())
+}
+
+/// A device may be taken if both its superblocks are ours, or it is blank wherever the store
+/// will lie and at its end.
+fn refuse_foreign_data(
+    bulk: &mut Bulk,
+    number: usize,
+    drive: &Drive,
+    store_bytes: u64,
+) -> Result<()> {
+    let whole = Extent::on_every_drive(Offset(0));
+    let mut start = [0; SUPERBLOCKS_BYTES];
+    bulk.read(number, whole, 0, &mut start)?;
+    if start.chunks(ALIGN).all(Superblock::is_sound) {
+        return Ok(());
+    }
+    let end = to_usize(drive.size()?) / ALIGN * ALIGN;
+    let mut step = vec![0; 4 * TAIL_BYTES];
+    for range in [
+        0..to_usize(store_bytes),
+        end.saturating_sub(TAIL_BYTES)..end,
+    ] {
+        for at in range.clone().step_by(step.len()) {
+            let bytes = &mut step[..(range.end - at).min(4 * TAIL_BYTES)];
+            bulk.read(number, whole, at, bytes)?;
+            // Unlike a search that stops early, this is vectorised.
+            if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
+                let zeros = bytes.iter().take_while(|&&byte| byte == 0).count();
+                return Err(Error::Occupied {
+                    path: drive.path.clone(),
+                    offset: (at + zeros) as u64,
+                });
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Makes all that was written durable, and then makes it a store.
+pub(super) fn commit(bulk: &mut Bulk, superblock: Superblock) -> Result<()> {
+    let drives = bulk.drives;
+    for copy in [0, ALIGN] {
+        bulk.flush()?;
+        for drive in 0..drives.members.len() {
+            let superblock = Superblock {
+                stripe: drive % drives.stripes,
+                ..superblock
+            };
+            bulk.write_on(drive, Offset(0) + copy, &superblock.encode())?;
+        }
+    }
+    bulk.finish_writes()?;
+    for drive in &drives.members {
+        drives
+            .storage
+            .publish(&*drive.file)
+            .map_err(Error::io(&drive.path, "publish"))?;
+    }
+    Ok(())
+}
