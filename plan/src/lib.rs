@@ -3,7 +3,7 @@
 //! A disk reads whole pages, so a lookup costs one read for each page that it touches. [`plan`]
 //! learns from a [`QueryLog`] which rows are asked for together and returns a [`Placement`] that
 //! puts them on the same page, with spare copies where those save reads. At lookup time a
-//! [`Chooser`] picks among the copies, and [`evaluate`] counts the reads that it would make.
+//! [`Chooser`] picks among the copies, and [`evaluate()`] counts the reads that it would make.
 //!
 //! ```
 //! use tilefeed_plan::{PlanOptions, QueryLog, evaluate, plan};

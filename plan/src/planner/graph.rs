@@ -40,6 +40,7 @@ impl Edges {
         requests: impl Iterator<Item = &'a [u32]>,
         rows: &Rows,
         longest: usize,
+        weight: f32,
         mut stage: Stage<'_>,
     ) {
         let mut members = Vec::new();
@@ -48,7 +49,9 @@ impl Edges {
             members.extend(request.iter().filter_map(|&row| rows.vertex(row)));
             members.sort_unstable();
             members.dedup();
-            members.chunks(longest).for_each(|part| self.add(part, 1.0));
+            members
+                .chunks(longest)
+                .for_each(|part| self.add(part, weight));
             stage.advance(1);
         }
         stage.finish();

@@ -28,6 +28,8 @@ use rows::Rows;
 
 /// No vertex: a slot that a row outside the plan will fill, or such a row.
 const HOLE: u32 = u32::MAX;
+/// What a batch counts for beside a query. Its queries meet partly by chance, and will not again.
+const BATCH_WEIGHT: f32 = 0.4;
 
 /// Plans which rows share a page.
 ///
@@ -60,6 +62,7 @@ pub fn plan(
             log.requests(1),
             &rows,
             budget.longest_edge,
+            1.0,
             crew.stage("indexing queries", log.len()),
         );
         for (pair, weight) in smooth::likely_pairs(&edges, budget.smoothed_vertices, &mut crew)? {
@@ -68,7 +71,13 @@ pub fn plan(
         if options.batch > 1 {
             let batches = log.requests(options.batch);
             let stage = crew.stage("indexing batches", batches.len());
-            edges.add_requests(batches, &rows, budget.longest_batch_edge(), stage);
+            edges.add_requests(
+                batches,
+                &rows,
+                budget.longest_batch_edge(),
+                BATCH_WEIGHT,
+                stage,
+            );
         }
     }
     let graph = edges.index();
