@@ -22,17 +22,23 @@ fn time_on(team: &mut Team, workers: usize, job: impl Fn(&Worker<'_>) + Sync) ->
 }
 
 fn rounds(criterion: &mut Criterion) {
-    let mut team = Team::with_workers(available_cpus().max(2) - 1).unwrap();
-    criterion.bench_function("start and sync", |bencher| {
-        let routine = team.scope(|supervisor| {
-            bencher.iter(|| {
-                let running = supervisor.start_on_all_workers(|worker| worker.id());
-                running.sync_all_workers().unwrap().sum::<usize>()
+    let cpus = available_cpus();
+    for (name, workers) in [
+        ("start and sync/a CPU to spare", cpus.max(2) - 1),
+        ("start and sync/none to spare", cpus),
+    ] {
+        let mut team = Team::with_workers(workers).unwrap();
+        criterion.bench_function(name, |bencher| {
+            let routine = team.scope(|supervisor| {
+                bencher.iter(|| {
+                    let running = supervisor.start_on_all_workers(|worker| worker.id());
+                    running.sync_all_workers().unwrap().sum::<usize>()
+                });
+                Ok(())
             });
-            Ok(())
+            routine.unwrap();
         });
-        routine.unwrap();
-    });
+    }
 
     let mut team = Team::new().unwrap();
     criterion.bench_function("run", |bencher| {
