@@ -14,6 +14,22 @@ pub use crate::slot::Slot;
 use crate::sync::AtomicU32;
 use crate::{Action, Context, Error, Trap};
 
+/// What [`Platform::observe`] is told: the moments that order one context's work before another's.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The supervisor is about to start a round.
+    Start,
+    /// The supervisor has joined every worker of the round.
+    Sync,
+    /// A worker has come to a barrier. Its [`Platform::checkpoint`] follows.
+    Arrive,
+    /// A worker has passed that barrier.
+    Pass,
+    /// A worker is about to stop a round that was still going, for this cause.
+    Stop(&'a Error),
+}
+
 /// A machine that a [`Team`](crate::Team) can run on.
 ///
 /// # Safety
@@ -22,7 +38,7 @@ use crate::{Action, Context, Error, Trap};
 /// - [`slots`](Self::slots) returns the same slots every time, and they are the ones that its
 ///   workers [`serve`]. Only [`prepare`](Self::prepare) may replace them, with new ones.
 /// - [`sleep`](Self::sleep) fails only when no other context will ever run again.
-/// - `slots`, `spin`, `sleep` and `wake` do not unwind.
+/// - `slots`, `spin`, `sleep`, `wake` and `observe` do not unwind.
 pub unsafe trait Platform: Sync {
     /// One slot for each worker.
     fn slots(&self) -> &[Slot];
@@ -48,8 +64,15 @@ pub unsafe trait Platform: Sync {
     /// Marks a place where a simulated platform may switch contexts: the start of a job, a
     /// barrier, a worker's trap, [`Worker::checkpoint`](crate::Worker::checkpoint), and the
     /// supervisor's return from a start. It may panic to end a run that makes no progress.
+    #[track_caller]
     fn checkpoint(&self, who: Context) {
         let _ = who;
+    }
+
+    /// Tells a race checker of an [`Event`]. It cannot learn of them from `sleep`, which a context
+    /// that need not wait never calls.
+    fn observe(&self, who: Context, event: Event<'_>) {
+        let _ = (who, event);
     }
 
     /// Answers a trap for which the scope has set no hook.

@@ -3,6 +3,7 @@
 use core::{fmt, marker::PhantomData, ops::Range};
 
 use crate::barrier::{Barrier, Broken};
+use crate::platform::Event;
 use crate::round::Frame;
 use crate::signal::notify;
 use crate::{Action, Context, Error, Platform, Stopped, Trap, TrapCode, split};
@@ -43,7 +44,9 @@ impl Worker<'_> {
     /// # Errors
     ///
     /// When the round is being stopped, or another worker returned or panicked before it got here.
+    #[track_caller]
     pub fn barrier(&self) -> Result<(), Stopped> {
+        self.platform.observe(self.context(), Event::Arrive);
         self.checkpoint()?;
         self.barrier
             .wait(self.platform, self.context())
@@ -54,7 +57,9 @@ impl Worker<'_> {
                     },
                     Broken::Alone(error) => error,
                 })
-            })
+            })?;
+        self.platform.observe(self.context(), Event::Pass);
+        Ok(())
     }
 
     /// Raises a trap, and returns when the hook has answered.
@@ -77,6 +82,7 @@ impl Worker<'_> {
     ///
     /// When the round is being stopped.
     #[inline]
+    #[track_caller]
     pub fn checkpoint(&self) -> Result<(), Stopped> {
         self.platform.checkpoint(self.context());
         if self.frame.is_stopped() {
@@ -88,6 +94,9 @@ impl Worker<'_> {
 
     #[cold]
     pub(crate) fn stop(&self, cause: Error) -> Stopped {
+        if !self.frame.is_stopped() {
+            self.platform.observe(self.context(), Event::Stop(&cause));
+        }
         self.frame.stop(cause);
         self.leave()
     }

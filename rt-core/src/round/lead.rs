@@ -5,6 +5,7 @@ use core::{marker::PhantomData, mem, ops::Range, ptr};
 
 use super::serve::{call, carry_out};
 use super::{Frame, Order, Results};
+use crate::platform::Event;
 use crate::signal::notify;
 use crate::slot::{Parcel, Slot};
 use crate::{Action, Context, Error, Platform, Trap, TrapHook, Worker, barrier};
@@ -159,12 +160,16 @@ impl<'a, 'env> Lead<'a, 'env> {
     #[inline]
     pub(crate) fn join(&mut self) -> Result<Option<Error>, Error> {
         let drop_job = self.drop_job.take();
-        for slot in mem::take(&mut self.running) {
+        let running = mem::take(&mut self.running);
+        for slot in running {
             let started = slot.inbox.started.peek();
             let finished = |count| count == started;
             slot.outbox
                 .finished
                 .wait(self.platform, Context::Supervisor, finished)?;
+        }
+        if !running.is_empty() {
+            self.platform.observe(Context::Supervisor, Event::Sync);
         }
         let mut cause = None;
         if self.frame.is_stopped() {
@@ -250,6 +255,7 @@ impl<'a, 'env> Lead<'a, 'env> {
     #[inline]
     unsafe fn post(&mut self, slots: &'a [Slot], order: Order) {
         self.running = slots;
+        self.platform.observe(Context::Supervisor, Event::Start);
         // SAFETY: passed on from the caller.
         unsafe { post(self.platform, slots, Some(order)) };
     }
