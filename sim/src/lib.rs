@@ -38,6 +38,8 @@
 //! # Ok::<(), tilefeed_sim::Error>(())
 //! ```
 
+pub mod explore;
+
 mod asm;
 mod chip;
 mod error;
