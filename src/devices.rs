@@ -33,17 +33,22 @@ impl std::fmt::Display for DeviceKind {
     }
 }
 
-/// Tries every back end. Those of one kind are listed best first.
+/// Tries every back end. Those that stand in for one another are listed best first.
 pub fn devices() -> Vec<Device> {
     let io = tilefeed_block_io::probe().into_iter().map(|found| Device {
         name: found.name.to_owned(),
         kind: DeviceKind::Io,
         reason: found.reason,
     });
+    let spdk = Device {
+        name: "spdk".to_owned(),
+        kind: DeviceKind::Io,
+        reason: tilefeed_spdk_io::probe().err(),
+    };
     let cpu = Kernels::all().map(|(name, kernels)| Device {
         name: format!("cpu-{name}"),
         kind: DeviceKind::Compute,
         reason: kernels.err().map(str::to_owned),
     });
-    io.chain(cpu).collect()
+    io.chain([spdk]).chain(cpu).collect()
 }

@@ -2,19 +2,26 @@
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use anyhow::{Result, anyhow, bail};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
-use tilefeed::io::Backend;
+use tilefeed::io::{Backend, Host, Storage};
 use tilefeed::plan::{Effort, Placement, PlanOptions, QueryLog};
-use tilefeed::{Error, Mode, StoreOptions, Table};
+use tilefeed::spdk::{self, Spdk, SpdkOptions};
+use tilefeed::{DriveSet, Error, Mode, Store, StoreOptions, Table};
 
 use crate::replay::Pooling;
-use crate::ui::Bar;
+use crate::ui::{self, Bar};
 
 pub(crate) const LOG_HELP: &str =
     "Queries: a list of ids on each line, or MaxEmbed's text or binary form";
+
+const ADDRESSES: &str = "nvme:pcie:0000:01:00.0 or nvme:tcp:HOST:PORT/NQN";
+
+pub(crate) const STORE_HELP: &str = "A store: a file, a block device, nvme:pcie:ADDRESS, \
+    nvme:tcp:HOST:PORT/NQN, or several as stripe:A,B or mirror:A,B";
 
 /// How to plan.
 #[derive(Clone, Debug, Args)]
@@ -69,22 +76,67 @@ impl Planning {
 }
 
 /// Which I/O back end to use.
-#[derive(Clone, Copy, Debug, Args)]
+#[derive(Clone, Copy, Debug, Default, Args)]
 pub(crate) struct Io {
-    /// The I/O back end. One that is named works or fails; `auto` says when it falls back
-    #[arg(
-        long = "io",
-        value_name = "BACKEND",
-        default_value = "auto",
-        value_parser = PossibleValuesParser::new(["auto", "uring", "pread"]).try_map(|name| name.parse::<Backend>()),
-    )]
-    pub(crate) backend: Backend,
+    /// The I/O back end. One that is named works or fails; `auto` says when it falls back, and
+    /// takes SPDK for an nvme: address
+    #[arg(long = "io", value_name = "BACKEND", value_enum, default_value_t)]
+    name: IoName,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum IoName {
+    #[default]
+    Auto,
+    Uring,
+    Pread,
+    Spdk,
+}
+
+impl Io {
+    /// The file layer that reaches all drives of `store`.
+    pub(crate) fn storage(self, store: &Path) -> Result<Arc<dyn Storage>> {
+        let drives = DriveSet::parse(store)?;
+        let (addresses, files): (Vec<&Path>, Vec<&Path>) = drives
+            .paths()
+            .iter()
+            .partition(|path| spdk::is_address(path));
+        Ok(match (self.name, addresses.first(), files.first()) {
+            (_, Some(_), Some(_)) => bail!("{}: mixes nvme: addresses with files", store.display()),
+            (IoName::Auto | IoName::Spdk, Some(_), _) => {
+                Arc::new(Spdk::new(SpdkOptions::default()))
+            }
+            (_, Some(address), _) => bail!(
+                "{}: only --io spdk reaches an nvme: address",
+                address.display()
+            ),
+            (IoName::Spdk, ..) => bail!(
+                "{}: --io spdk needs an address such as {ADDRESSES}",
+                store.display()
+            ),
+            (IoName::Auto, ..) => Arc::new(Host::new(Backend::Auto)),
+            (IoName::Uring, ..) => Arc::new(Host::new(Backend::Uring)),
+            (IoName::Pread, ..) => Arc::new(Host::new(Backend::Pread)),
+        })
+    }
+
+    /// Opens a store, and warns of any mirror that is missing.
+    pub(crate) fn open(self, path: &Path, cache_bytes: usize) -> Result<Store> {
+        let store = StoreOptions::new()
+            .cache_bytes(cache_bytes)
+            .storage(self.storage(path)?)
+            .open(path)?;
+        for cause in store.drives().into_iter().filter_map(|drive| drive.trouble) {
+            ui::warn(format_args!("going on without a mirror: {cause}"));
+        }
+        Ok(store)
+    }
 }
 
 /// A table and the queries to put to it.
 #[derive(Debug, Args)]
 pub(crate) struct Serving {
-    /// A store, as `pack` writes it
+    #[arg(help = STORE_HELP)]
     pub(crate) source: PathBuf,
     #[arg(help = LOG_HELP)]
     pub(crate) log: PathBuf,
@@ -111,13 +163,8 @@ enum ModeName {
 
 impl Serving {
     pub(crate) fn open(&self, cache_bytes: usize) -> Result<(Table, QueryLog)> {
-        let options = StoreOptions::new()
-            .cache_bytes(cache_bytes)
-            .io(self.io.backend);
-        let table = options
-            .open(&self.source)?
-            .table(self.tensor.as_deref())
-            .map_err(advise)?;
+        let store = self.io.open(&self.source, cache_bytes)?;
+        let table = store.table(self.tensor.as_deref()).map_err(advise)?;
         let log = read_log(&self.log, Some(table.rows()))?;
         Ok((table, log))
     }
@@ -151,6 +198,7 @@ pub(crate) fn advise(error: Error) -> anyhow::Error {
         } if !available.is_empty() => {
             anyhow!("{error}; choose with --tensor NAME")
         }
+        Error::Occupied { .. } => anyhow!("{error}; --force overwrites it"),
         _ => error.into(),
     }
 }

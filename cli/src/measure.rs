@@ -11,10 +11,11 @@ use hdrhistogram::Histogram;
 use serde_json::{Value, json};
 use tilefeed::io::Route;
 use tilefeed::rt::host::Team;
-use tilefeed::{Reader, ReaderOptions, Stats};
+use tilefeed::{DriveStatus, Reader, ReaderOptions, Stats};
 
 use crate::args::{between, number, positive};
 use crate::replay::Replay;
+use crate::report::drives_json;
 use crate::ui::{Bar, ratio};
 
 #[derive(Clone, Copy, Debug, Args)]
@@ -39,6 +40,7 @@ pub(crate) struct Load {
 pub(crate) struct Measured {
     load: Load,
     pub(crate) route: Route,
+    pub(crate) drives: Vec<DriveStatus>,
     pub(crate) seconds: f64,
     pub(crate) queries: u64,
     pub(crate) stats: Stats,
@@ -85,6 +87,7 @@ impl Load {
         let mut measured = Measured {
             load: self,
             route: lanes[0].reader.route().clone(),
+            drives: replay.table.store().drives(),
             seconds: schedule.started.elapsed().as_secs_f64(),
             queries: 0,
             stats: Stats::default(),
@@ -206,6 +209,7 @@ impl Measured {
             "bytes_read": self.stats.bytes_read,
             "bad_reads": self.stats.bad_reads,
             "waited_seconds": self.stats.waited.as_secs_f64(),
+            "drives": drives_json(&self.drives),
         })
     }
 }

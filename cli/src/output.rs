@@ -1,5 +1,6 @@
 //! Output files: where they may go, and how they appear whole or not at all.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::FileTypeExt;
@@ -7,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use atomic_write_file::AtomicWriteFile;
-use tilefeed::{Codec, RowFormat, npy_header};
+use tilefeed::{Codec, DriveSet, RowFormat, npy_header};
 
 /// Refuses, before any long work, an output that cannot be written or would destroy an input.
 pub(crate) fn check_path<'a>(
@@ -16,10 +17,7 @@ pub(crate) fn check_path<'a>(
 ) -> Result<()> {
     let name = path.display();
     let Ok(existing) = fs::metadata(path) else {
-        let folder = path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty());
-        let folder = folder.unwrap_or(Path::new("."));
+        let folder = folder_of(path);
         ensure!(
             folder.is_dir(),
             "{name}: there is no folder {}",
@@ -31,16 +29,48 @@ pub(crate) fn check_path<'a>(
         existing.is_file(),
         "{name}: the output must be a regular file"
     );
-    // Comparing opens both files, which would disturb an input that is a pipe.
-    for input in inputs.into_iter().filter(|input| input.is_file()) {
-        let same = same_file::is_same_file(path, input).unwrap_or(false);
-        ensure!(
-            !same,
-            "{name}: the output would replace the input {}",
-            input.display()
-        );
+    for input in inputs {
+        // Comparing opens both files, which would disturb an input that is a pipe.
+        for input in DriveSet::parse(input)?
+            .paths()
+            .iter()
+            .filter(|input| input.is_file())
+        {
+            let same = same_file::is_same_file(path, input).unwrap_or(false);
+            ensure!(
+                !same,
+                "{name}: the output would replace the input {}",
+                input.display()
+            );
+        }
     }
     Ok(())
+}
+
+/// As [`check_path`], for each drive of a store. Devices are for the packer to check.
+pub(crate) fn check_store_path(store: &Path, inputs: &[&PathBuf]) -> Result<()> {
+    let mut files = HashSet::new();
+    for &path in DriveSet::parse(store)?.paths() {
+        let is_device = fs::metadata(path).is_ok_and(|it| it.file_type().is_block_device());
+        if !is_device && !tilefeed::spdk::is_address(path) {
+            check_path(path, inputs.iter().copied())?;
+            let in_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
+            let file = path.canonicalize().ok().or_else(in_folder);
+            ensure!(
+                files.insert(file),
+                "{}: {} is named twice",
+                store.display(),
+                path.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// A `.npy` file of f32 rows, whose shape is known before its rows are.

@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tilefeed::DriveStatus;
 
 pub(crate) struct Report {
     json: Value,
@@ -56,4 +57,16 @@ impl Report {
             None => Ok(()),
         }
     }
+}
+
+pub(crate) fn drives_json(drives: &[DriveStatus]) -> Value {
+    let entry = |drive: &DriveStatus| {
+        json!({
+            "path": drive.path.display().to_string(),
+            "reads": drive.reads,
+            "bad_reads": drive.bad_reads,
+            "trouble": drive.trouble,
+        })
+    };
+    drives.iter().map(entry).collect()
 }

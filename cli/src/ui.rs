@@ -25,7 +25,7 @@ pub(crate) fn warn_of_damage(stats: &Stats) {
     if stats.bad_reads > 0 {
         let reads = stats.bad_reads;
         warn(format_args!(
-            "replicas stood in for {reads} bad reads; run `tilefeed verify`"
+            "other copies stood in for {reads} bad reads; run `tilefeed verify`"
         ));
     }
 }

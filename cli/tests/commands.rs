@@ -323,3 +323,79 @@ fn the_demo_saves_reads_and_leaves_files_to_play_with() {
     let again = desk.json("bench demo/demo-planned.tf demo/demo-test.txt");
     assert_eq!(again["page_reads_per_query"], reads("planned"));
 }
+
+#[test]
+fn a_store_spans_several_drives() {
+    let desk = Desk::new();
+    for set in ["stripe:a,b", "mirror:a,b"] {
+        desk.json(&format!("pack table.npy -o {set} --log log"));
+        assert_eq!(desk.json(&format!("verify {set}"))["sound"], true);
+        assert_eq!(desk.json(&format!("info {set}"))["drives"][1]["path"], "b");
+        desk.json(&format!("lookup {set} log -o out.npy"));
+        assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
+    }
+    assert_eq!(desk.json("bench mirror:a,b log")["drives"][1]["reads"], 5);
+    desk.refuses("lookup mirror:a,b log -o b", 1, "would replace the input b");
+    desk.refuses("pack table.npy -o stripe:c,./c", 1, "./c is named twice");
+    desk.refuses("bench a log --io spdk", 1, "needs an address");
+    desk.refuses("verify mirror:a,gone", 1, "gone: cannot open");
+    let degraded = desk.run("bench mirror:gone,b log");
+    assert!(degraded.status.success());
+    assert!(String::from_utf8_lossy(&degraded.stderr).contains("going on without a mirror: gone"));
+}
+
+/// A loop device over a file of the test's own.
+struct Loop(String);
+
+impl Drop for Loop {
+    fn drop(&mut self) {
+        let _ = Command::new("losetup").args(["--detach", &self.0]).status();
+    }
+}
+
+#[test]
+#[ignore = "needs root and losetup"]
+fn a_block_device_is_a_store() {
+    let desk = Desk::new();
+    let mut image = vec![0; 4 << 20];
+    image[1080] = 0x53;
+    desk.write("image", &image);
+    let mut losetup = Command::new("losetup");
+    let attached = losetup
+        .args(["--find", "--show", "--sector-size=4096"])
+        .arg(desk.path("image"))
+        .output()
+        .unwrap();
+    assert!(
+        attached.status.success(),
+        "{}",
+        String::from_utf8_lossy(&attached.stderr)
+    );
+    let Loop(device) = &Loop(
+        String::from_utf8(attached.stdout)
+            .unwrap()
+            .trim()
+            .to_owned(),
+    );
+
+    desk.refuses(
+        &format!("pack table.npy -o {device}"),
+        1,
+        "at byte 1080; --force overwrites it",
+    );
+    desk.refuses(&format!("info {device}"), 1, "is not a tilefeed store");
+    desk.json(&format!("pack table.npy -o {device} --force"));
+    for io in ["uring", "pread"] {
+        desk.json(&format!("pack table.npy -o {device} --log log --io {io}"));
+        assert_eq!(
+            desk.json(&format!("verify {device} --io {io}"))["sound"],
+            true
+        );
+        assert_eq!(
+            desk.json(&format!("bench {device} log --io {io}"))["direct"],
+            true
+        );
+        desk.json(&format!("lookup {device} log -o out.npy --io {io}"));
+        assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
+    }
+}

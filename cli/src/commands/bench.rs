@@ -96,6 +96,14 @@ impl Bench {
                     bytes(table.store().cache_bytes())
                 ),
             );
+        for drive in measured.drives.iter().filter(|_| measured.drives.len() > 1) {
+            let (name, reads, bad) = (
+                drive.path.display(),
+                count(drive.reads),
+                count(drive.bad_reads),
+            );
+            report.field("drive", format_args!("{name}: {reads} reads, {bad} bad"));
+        }
         Ok(report)
     }
 }

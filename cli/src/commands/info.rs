@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
-use tilefeed::{Error, RowFormat, Source, Store, StoreOptions};
+use tilefeed::{Error, RowFormat, Source, Store};
 
-use crate::report::Report;
+use crate::args::Io;
+use crate::report::{Report, drives_json};
 use crate::ui::{bytes, count};
 
 /// Describe a store, or the tables in a .npy or safetensors file
@@ -18,12 +19,19 @@ pub(crate) struct Info {
     /// Describe only this table
     #[arg(long, value_name = "NAME")]
     tensor: Option<String>,
+    #[command(flatten)]
+    io: Io,
 }
 
 impl Info {
     pub(super) fn run(&self) -> Result<Report> {
-        match StoreOptions::new().cache_bytes(0).open(&self.source) {
-            Err(Error::NotAStore { .. }) => self.table_file(),
+        match self.io.open(&self.source, 0) {
+            Err(error)
+                if self.source.is_file()
+                    && matches!(error.downcast_ref(), Some(Error::NotAStore { .. })) =>
+            {
+                self.table_file()
+            }
             store => self.store(&store?),
         }
     }
@@ -52,6 +60,7 @@ impl Info {
             "format_version": version,
             "generation": generation,
             "bytes": store.bytes(),
+            "drives": drives_json(&store.drives()),
             "tables": entries.collect::<Value>(),
         }));
         let size = bytes(store.bytes());
@@ -59,6 +68,16 @@ impl Info {
             "store",
             format_args!("{size}, format {version}, generation {generation}"),
         );
+        let drives = store.drives();
+        for drive in drives.iter().filter(|_| drives.len() > 1) {
+            report.field(
+                "drive",
+                drive
+                    .trouble
+                    .clone()
+                    .unwrap_or(drive.path.display().to_string()),
+            );
+        }
         for table in &tables {
             let it = table.footprint();
             let order = match it.in_id_order {

@@ -1,25 +1,26 @@
 //! `tilefeed pack`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::json;
-use tilefeed::io::Host;
+
 use tilefeed::plan::Placement;
 use tilefeed::{Packer, Source};
 
-use crate::args::{Io, Planning, advise, read_log, size};
-use crate::output::check_path;
+use crate::args::{Io, Planning, STORE_HELP, advise, read_log, size};
+use crate::output::check_store_path;
 use crate::report::Report;
 use crate::ui::{self, Bar, bytes, count};
 
 const EXAMPLES: &str = "\
 Examples:
   tilefeed pack model.safetensors --tensor wte.weight -o wte.tf
-  tilefeed pack table.npy -o table.tf --log train.txt --replicate 0.2 --pin 0.01";
+  tilefeed pack table.npy -o table.tf --log train.txt --replicate 0.2 --pin 0.01
+  tilefeed pack table.npy -o stripe:/dev/nvme1n1,/dev/nvme2n1";
 
 /// Build a store from a table file
 ///
@@ -36,9 +37,11 @@ Examples:
 pub(crate) struct Pack {
     /// A .npy or safetensors file of f32, f16 or bf16 rows
     source: PathBuf,
-    /// Where to write the store
-    #[arg(short, long, value_name = "STORE")]
+    #[arg(short, long, value_name = "STORE", help = STORE_HELP)]
     output: PathBuf,
+    /// Overwrite a device that holds something other than a store
+    #[arg(long)]
+    force: bool,
     /// The tensor to pack, if the file has several. Repeat it for a store of several tables
     #[arg(long, value_name = "NAME")]
     tensor: Vec<String>,
@@ -64,7 +67,8 @@ impl Pack {
             self.log.as_ref(),
             self.placement.as_ref(),
         ];
-        check_path(&self.output, inputs.into_iter().flatten())?;
+        check_store_path(&self.output, &Vec::from_iter(inputs.into_iter().flatten()))?;
+        let storage = self.io.storage(&self.output)?;
         let started = Instant::now();
         let open = |tensor| Source::open(&self.source, tensor).map_err(advise);
         let sources = match &self.tensor[..] {
@@ -76,14 +80,17 @@ impl Pack {
         };
         let packer = Packer::new()
             .page_bytes(self.page_size)
-            .storage(Arc::new(Host::new(self.io.backend)));
+            .overwrite(self.force)
+            .storage(storage);
         let placement = self.placement(&packer, &sources)?;
         let packer = sources
             .iter()
             .fold(packer, |packer, it| packer.table(it, placement.as_ref()));
         let packed = {
             let bar = Bar::new("packing");
-            packer.write(&self.output, |done, total| bar.set(done, total))?
+            packer
+                .write(&self.output, |done, total| bar.set(done, total))
+                .map_err(advise)?
         };
         ui::warn_of_fallbacks(&packed.route);
 

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
-use tilefeed::StoreOptions;
 
-use crate::args::Io;
+use crate::args::{Io, STORE_HELP};
 use crate::report::Report;
 use crate::ui::{self, Bar, count};
 
@@ -17,7 +16,7 @@ use crate::ui::{self, Bar, count};
 /// status 1.
 #[derive(Debug, Args)]
 pub(crate) struct Verify {
-    /// A store, as `pack` writes it
+    #[arg(help = STORE_HELP)]
     store: PathBuf,
     #[command(flatten)]
     io: Io,
@@ -25,20 +24,22 @@ pub(crate) struct Verify {
 
 impl Verify {
     pub(super) fn run(&self) -> Result<Report> {
-        let store = StoreOptions::new()
-            .cache_bytes(0)
-            .io(self.io.backend)
-            .open(&self.store)?;
+        let store = self.io.open(&self.store, 0)?;
         ui::warn_of_fallbacks(store.reader()?.route());
         let bar = Bar::new("verifying");
         let found = store.verify(|done, total| bar.set(done, total))?;
         let damage = found.damage.iter().map(|damage| {
-            json!({ "table": damage.table, "pages": damage.pages, "lost_rows": damage.lost_rows })
+            json!({
+                "table": damage.table,
+                "pages": damage.pages,
+                "drives": names(&damage.drives),
+                "lost_rows": damage.lost_rows,
+            })
         });
         let mut report = Report::new(json!({
             "sound": found.is_sound(),
             "pages": found.pages,
-            "damaged_superblocks": found.damaged_superblocks,
+            "faults": found.faults,
             "damage": damage.collect::<Value>(),
         }));
         report.field("checked", format_args!("{} pages", count(found.pages)));
@@ -46,14 +47,11 @@ impl Verify {
             report.field("result", "sound");
             return Ok(report);
         }
-        let mut causes = Vec::new();
-        if found.damaged_superblocks > 0 {
-            causes.push("one of the two superblocks".to_owned());
-        }
+        let mut causes = found.faults.clone();
         for damage in &found.damage {
+            let (drives, pages) = (names(&damage.drives).join(", "), list(&damage.pages));
             causes.push(format!(
-                "page {} of table {:?}",
-                list(&damage.pages),
+                "{drives}: is damaged in page {pages} of table {:?}",
                 damage.table
             ));
             report
@@ -61,13 +59,16 @@ impl Verify {
                 .field("  bad pages", list(&damage.pages))
                 .field("  lost rows", list(&damage.lost_rows));
         }
-        report.fail(format!(
-            "{}: is damaged in {}",
-            self.store.display(),
-            causes.join("; ")
-        ));
+        report.fail(causes.join("; "));
         Ok(report)
     }
+}
+
+fn names(drives: &[PathBuf]) -> Vec<String> {
+    drives
+        .iter()
+        .map(|drive| drive.display().to_string())
+        .collect()
 }
 
 fn list(numbers: &[u64]) -> String {

@@ -22,9 +22,6 @@ use crate::units::to_usize;
 
 /// Wide rows make the queue shallower rather than let its buffers outgrow this.
 const BUFFER_BYTES_MAX: usize = 64 << 20;
-/// Reads go to the disk this many at a time. Fewer cost more system calls; more leave the disk
-/// idle while they are prepared.
-const SUBMIT_READS: usize = 8;
 
 pub(super) struct Fetcher {
     store: Arc<Shared>,
@@ -72,6 +69,7 @@ impl Fetcher {
             ended: VecDeque::with_capacity(slots),
             flights: vec![Flight::default(); depth],
             balancer: Balancer::new(&store.drives),
+
             free_tags: (0..depth).collect(),
             completions: Vec::with_capacity(depth),
         })
@@ -124,14 +122,24 @@ impl Fetcher {
     }
 
     /// Reads land before deadlines are judged, so a batch is not failed for a caller's delay.
-    fn advance(&mut self, reaped: io::Result<()>) {
+    fn advance(&mut self, mut outcome: io::Result<()>) {
         let mut completions = std::mem::take(&mut self.completions);
-        completions
-            .drain(..)
-            .for_each(|completion| self.land(completion));
+        let mut landing = completions.drain(..);
+        loop {
+            landing
+                .by_ref()
+                .take(stride(self.flights.len() - self.free_tags.len()))
+                .for_each(|completion| self.land(completion));
+            if landing.len() == 0 {
+                break;
+            }
+            // The disk gets more work while the rest are checked.
+            outcome = outcome.and_then(|()| self.issue());
+        }
+        drop(landing);
         self.completions = completions;
         self.retire();
-        if let Err(cause) = reaped.and_then(|()| self.issue()) {
+        if let Err(cause) = outcome.and_then(|()| self.issue()) {
             for job in self.jobs.iter_mut().flatten() {
                 let cause = io::Error::new(cause.kind(), cause.to_string());
                 job.failure = Some(Error::io(&self.store.drives.path, "read")(cause));
@@ -198,7 +206,7 @@ impl Fetcher {
         let mut pushed = 0;
         for &slot in &self.active {
             let job = self.jobs[slot].as_mut().expect("an active slot has a job");
-            while let Some(read) = job.reads.get(job.issued) {
+            while let Some(read) = job.reads.get(job.issued).filter(|_| job.failure.is_none()) {
                 let Some(buffer) = self.queue.take_buffer() else {
                     return self.queue.submit();
                 };
@@ -234,13 +242,20 @@ impl Fetcher {
                 job.stats.page_reads += geometry.pages_per_block() as u64;
                 job.stats.bytes_read += geometry.block_bytes as u64;
                 pushed += 1;
-                if pushed % SUBMIT_READS == 0 {
+                if pushed >= stride(self.flights.len() - self.free_tags.len()) {
+                    pushed = 0;
                     self.queue.submit()?;
                 }
             }
         }
         self.queue.submit()
     }
+}
+
+/// How many reads to handle between submissions. A system call costs the same for any number,
+/// but a disk with few reads in flight must not be left idle while more are prepared.
+fn stride(in_flight: usize) -> usize {
+    (in_flight / 4).clamp(4, 32)
 }
 
 /// The block, if it was read whole and every page of it passes its checksum.
