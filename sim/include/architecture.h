@@ -89,4 +89,55 @@
 #define CSR_S_FP_ICTL__NANOO__SHIFT 20
 #define CSR_S_FP_ICTL__NANOO__MASK 1
 
+#define TSTACC_P0 0
+#define TSTACC_P1 1
+#define TISTACC_P0 0
+#define TISTACC_P1 1
+
+// The simulator's own encoding: 1, the number of engines, and the phase or the set of weights.
+#define TAMP_F16V4_E1_P0 0x110
+#define TAMP_F16V4_E1_P1 0x111
+#define TAMP_F16V4_E1_P2 0x112
+#define TAMP_F16V4_E1_P3 0x113
+#define TAMP_F32_E1_P0 0x110
+#define TAMP_F32_E1_P1 0x111
+#define TAMP_F32_E1_P2 0x112
+#define TAMP_F32_E1_P3 0x113
+#define TAMP_F32_E1_P4 0x114
+#define TAMP_F32_E1_P5 0x115
+#define TAMP_F32_E1_P6 0x116
+#define TAMP_F32_E1_P7 0x117
+#define TAMP_F16V4_E2_P0 0x120
+#define TAMP_F16V4_E2_P1 0x121
+#define TAMP_F16V4_E2_P2 0x122
+#define TAMP_F16V4_E2_P3 0x123
+#define TAMP_F32_E2_P0 0x120
+#define TAMP_F32_E2_P1 0x121
+#define TAMP_F32_E2_P2 0x122
+#define TAMP_F32_E2_P3 0x123
+#define TAMP_F32_E2_P4 0x124
+#define TAMP_F32_E2_P5 0x125
+#define TAMP_F32_E2_P6 0x126
+#define TAMP_F32_E2_P7 0x127
+#define TAMP_F16V4_E4_P0 0x140
+#define TAMP_F16V4_E4_P1 0x141
+#define TAMP_F16V4_E4_P2 0x142
+#define TAMP_F16V4_E4_P3 0x143
+#define TAMP_F32_E4_P0 0x140
+#define TAMP_F32_E4_P1 0x141
+#define TAMP_F32_E4_P2 0x142
+#define TAMP_F32_E4_P3 0x143
+#define TAMP_F32_E4_P4 0x144
+#define TAMP_F32_E4_P5 0x145
+#define TAMP_F32_E4_P6 0x146
+#define TAMP_F32_E4_P7 0x147
+#define TSLIC_F16V4_1x3_W0 0x130
+#define TSLIC_F16V4_1x3_W1 0x131
+#define TSLIC_F16V4_1x3_W2 0x132
+#define TSLIC_F16V4_1x3_W3 0x133
+#define TSLIC_F16V4_1x4_W0 0x140
+#define TSLIC_F16V4_1x4_W1 0x141
+#define TSLIC_F16V4_1x4_W2 0x142
+#define TSLIC_F16V4_1x4_W3 0x143
+
 #endif

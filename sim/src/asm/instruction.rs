@@ -102,8 +102,8 @@ impl Instruction {
             let is_wide = register.count > 1;
             match (slot.field, register.mark) {
                 ('D', _) if is_wide => args.e = number + 1,
-                ('a', ":BL") => args.imm = BROADCAST_LOW,
                 ('a', ":BU") => args.imm = BROADCAST_HIGH,
+                ('a', _) if slot.class == "H" => args.imm = BROADCAST_LOW,
                 ('a', _) => args.c = number + u8::from(is_wide),
                 _ => {}
             }
@@ -183,19 +183,22 @@ fn fit(form: &'static Form, operands: &[Operand]) -> Option<Vec<Slot>> {
     (operands.len() == wanted.len()).then_some(())?;
     let pairs = wanted.into_iter().zip(operands);
     pairs
-        .map(|(wanted, operand)| slots(wanted).find(|slot| accepts(slot.class, operand)))
+        .map(|(wanted, operand)| slots(wanted).find(|slot| accepts(*slot, operand)))
         .collect()
 }
 
-fn accepts(class: &str, operand: &Operand) -> bool {
+fn accepts(slot: Slot, operand: &Operand) -> bool {
+    let class = slot.class;
     let Operand::Register(register) = operand else {
         return !class.starts_with(['m', 'a', 'B', 'H']);
     };
     let file = if register.first < A0 { "m" } else { "a" };
     let shape = file.repeat(register.count.into());
     match class {
-        "B" => shape == "a" && register.mark == ":B",
-        "H" => shape == "a" && matches!(register.mark, ":BL" | ":BU"),
+        // Real files have `$azero` in addresses, where it is encoded as `$mzero` is.
+        "m" if register.first == A0 + 15 && slot.field == 'b' => register.mark.is_empty(),
+        "B" => shape == "a" && matches!(register.mark, ":B" | ":BL"),
+        "H" => shape == "a" && matches!(register.mark, ":B" | ":BL" | ":BU"),
         _ => class.trim_end_matches('!') == shape + register.mark,
     }
 }

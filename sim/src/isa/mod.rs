@@ -272,6 +272,10 @@ pub(crate) enum Aux {
     ReadAccumulators,
     Axpy,
     Mix,
+    Matrix(Matrix),
+    /// The two halves of a transpose through the accumulators.
+    SortIn,
+    SortOut,
     Random,
     Gaussian(Lanes),
     RandomMask(Lanes),
@@ -358,6 +362,16 @@ pub(crate) enum Unary {
     ReciprocalSqrt,
 }
 
+/// The operands of an instruction of the matrix unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Matrix {
+    pub input: Lanes,
+    pub partials: Lanes,
+    pub output: Lanes,
+    pub sets: u8,
+    pub is_convolution: bool,
+}
+
 /// What an accumulating instruction adds for each lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Term {
@@ -379,6 +393,8 @@ pub(crate) mod csr {
     pub(crate) const WORKER_BASE: u32 = 3;
     pub(crate) const REPEAT_COUNT: u32 = 4;
     pub(crate) const FP_ICTL: u32 = 32;
+    /// The real index is not public.
+    pub(crate) const CR: u32 = 254;
     pub(crate) const CCCSLOAD: u32 = 80;
     pub(crate) const COUNT_L: u32 = 96;
     pub(crate) const COUNT_U: u32 = 97;

@@ -9,7 +9,7 @@
 //! | `m`, `mm`, `a`, `aa`, `aaaa` | A register, pair or quad |
 //! | the same, then `+=`, `++` or `@` | One that is written so, and is both read and changed |
 //! | the same, then `!` | One that is read and changed, with no mark in the source |
-//! | `B`, `H` | `$aN:B`; `$aN:BL` or `$aN:BU` |
+//! | `B`, `H` | `$aN:B`; `$aN:BL` or `$aN:BU`. `:B` and `:BL` are one encoding, and either will do |
 //! | `zN`, `sN`, `xN` | An immediate of N bits: unsigned, signed, or either |
 //! | `n16` | A signed immediate, to be negated |
 //! | `t12` | Twelve bits at the bottom or at the top of a word |
@@ -17,7 +17,9 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
-use super::{Aux, Binary, Bits, Compare, Lanes, Main, Status, Term, Unary, Width, csr, upper_csr};
+use super::{
+    Aux, Binary, Bits, Compare, Lanes, Main, Matrix, Status, Term, Unary, Width, csr, upper_csr,
+};
 
 /// An operation of either pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +46,7 @@ pub(crate) fn forms(mnemonic: &str) -> Option<&'static [Form]> {
         table.arithmetic();
         table.conversions();
         table.accumulators();
+        table.matrix();
         table.random();
         table
     });
@@ -52,11 +55,9 @@ pub(crate) fn forms(mnemonic: &str) -> Option<&'static [Form]> {
 
 /// Whether the hardware has `mnemonic` although public sources leave its effect open.
 pub(crate) fn is_unmodelled(mnemonic: &str) -> bool {
-    const NAMES: &str = "f16v2class f16v4class f32v2class f32v2aop ld64a32 ldb16b16 \
-        f16v4hihoamp f16v4hihov4amp f16v4sihoamp f16v4sisoamp f32sisoamp f32sisov2amp \
-        f16v4hihoslic f16v4hihov4slic f16v4sihoslic f16v4sisoslic f32sisoslic f32sisov2slic \
-        f16v4istacc f16v4stacc f16v2tof8 f16v8tof8 f8v2tof16 f8v4tof16 f8v4class \
-        f8v8hihov4amp f8v8hihov4slic f16v4sisov2amp f16v4sisov2slic movz strap";
+    const NAMES: &str = "movz strap ld64a32 ldb16b16 f16v2class f16v4class f32v2class f32v2aop \
+        f16v4hihov4slic f32sisoslic f32sisov2slic f16v2tof8 f16v8tof8 f8v2tof16 f8v4tof16 \
+        f8v4class f8v8hihov4amp f8v8hihov4slic";
     NAMES.split_whitespace().any(|name| name == mnemonic)
 }
 
@@ -73,6 +74,7 @@ pub(crate) fn control_register(name: &str) -> Option<u32> {
         "FP_ICTL" => csr::FP_ICTL,
         "FP_INFMT" => 49,
         "FP_ISCL" => 51,
+        "CR" => csr::CR,
         "CCCSLOAD" => csr::CCCSLOAD,
         "COUNT_L" => csr::COUNT_L,
         "COUNT_U" => csr::COUNT_U,
@@ -261,7 +263,7 @@ impl Table {
             ("ld64b16pace", two(Width::Broadcast16), "D:aa E:a", "z4"),
             ("ldst64pace", Main::LoadStorePace, "D:aa e:aa", "z4"),
             ("ld2xst64pace", Main::LoadTwoStorePace, "D:aaaa e:aa", "z6"),
-            ("st64pace", Main::StorePace, "e:aa", "z2"),
+            ("st64pace", Main::StorePace, "e:aa", "z4"),
         ] {
             self.main(mnemonic, code, &format!("{data} b:mm+= c:m i:{selectors}"));
         }
@@ -405,6 +407,47 @@ impl Table {
         self.aux("f16v4gacc", Aux::ReadAccumulators, "D:aa");
         self.aux("f32v2axpy", Aux::Axpy, "D:aa a:aa b:aa");
         self.aux("f16v4mix", Aux::Mix, "D:aa a:aa b:aa");
+    }
+
+    fn matrix(&mut self) {
+        use Lanes::{F16x2, F16x4, F32, F32x2};
+        for (mnemonic, input, partials, output, sets) in [
+            ("f32sisoamp", F32, F32x2, F32x2, 1),
+            ("f32sisov2amp", F32, F32x2, F32x2, 2),
+            ("f16v4sisoamp", F16x4, F32x2, F32x2, 1),
+            ("f16v4sisov2amp", F16x4, F32x2, F32x2, 1),
+            ("f16v4sihoamp", F16x4, F32x2, F16x2, 1),
+            ("f16v4hihoamp", F16x4, F16x2, F16x2, 1),
+            ("f16v4hihov4amp", F16x4, F16x4, F16x4, 2),
+            ("f16v4sisoslic", F16x4, F32x2, F32x2, 1),
+            ("f16v4sisov2slic", F16x4, F32x2, F32x2, 1),
+            ("f16v4sihoslic", F16x4, F32x2, F16x2, 1),
+            ("f16v4hihoslic", F16x4, F16x2, F16x2, 1),
+        ] {
+            let is_convolution = mnemonic.ends_with("slic");
+            let shape = Matrix {
+                input,
+                partials,
+                output,
+                sets,
+                is_convolution,
+            };
+            let class = |lanes| {
+                if matches!(lanes, F32 | F16x2) {
+                    "a"
+                } else {
+                    "aa"
+                }
+            };
+            let [d, a, b] = [output, input, partials].map(class);
+            self.aux(
+                mnemonic,
+                Aux::Matrix(shape),
+                &format!("D:{d} a:{a} b:{b} i:z12"),
+            );
+        }
+        self.aux("f16v4istacc", Aux::SortIn, "D:aa a:aa b:aa i:z1");
+        self.aux("f16v4stacc", Aux::SortOut, "D:aa i:z1");
     }
 
     fn random(&mut self) {

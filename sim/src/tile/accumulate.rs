@@ -7,7 +7,7 @@ use super::numbers::lane;
 use crate::isa::{Lanes, Term};
 
 impl FloatUnit {
-    fn add_to(&mut self, index: usize, term: f32) {
+    pub(super) fn add_to(&mut self, index: usize, term: f32) {
         let old = self.accumulators[2 * index];
         self.accumulators[2 * index] = self.result(old + term, &[old, term]);
     }
@@ -48,14 +48,19 @@ impl FloatUnit {
     /// `gina`. Bit 0 of `chain` picks the odd accumulators, and bit 1 the upper sixteen.
     pub(super) fn shift_accumulators(&mut self, lanes: Lanes, input: u64, chain: u32) -> u64 {
         let first = (chain & 1 | (chain & 2) << 3) as usize;
-        let output = self.pack(lanes, |unit, index| unit.accumulators[first + 2 * index]);
-        for index in 0..8 {
-            self.accumulators[first + 2 * index] = match index {
-                0..6 => self.accumulators[first + 2 * (index + 2)],
-                _ => lane(lanes, input, index - 6),
-            };
+        let output = self.shift_chain(first, 8, [0, 1].map(|index| lane(lanes, input, index)));
+        self.pack(lanes, |_, index| output[index])
+    }
+
+    /// Treats `len` alternate accumulators from `first` as a queue, and moves it on by two.
+    pub(super) fn shift_chain(&mut self, first: usize, len: usize, input: [f32; 2]) -> [f32; 2] {
+        let mut carried = input;
+        for pair in (0..len / 2).rev() {
+            for (index, value) in (2 * pair..).zip(&mut carried) {
+                std::mem::swap(&mut self.accumulators[first + 2 * index], value);
+            }
         }
-        output
+        carried
     }
 
     /// `f32v2axpy` and `f16v4mix`: stores `a x + b y`, and returns what was there before.

@@ -28,11 +28,7 @@ pub(super) struct FloatUnit {
 
 /// Returns the result, which the caller writes once the other half of the bundle has read.
 #[inline(always)]
-pub(super) fn execute(
-    thread: &mut Thread,
-    op: &Op<Aux>,
-    _weights: &[u64; 64],
-) -> Result<u64, Stop> {
+pub(super) fn execute(thread: &mut Thread, op: &Op<Aux>, weights: &[u64; 64]) -> Result<u64, Stop> {
     let (args, registers, unit) = (&op.args, &thread.registers, &mut thread.float);
     let (x, y) = (
         join(registers[args.a], registers[args.c]),
@@ -45,6 +41,7 @@ pub(super) fn execute(
         }
         Aux::Binary(Lanes::F32x2, Binary::Add) => unit.binary(Lanes::F32x2, Binary::Add, x, y),
         Aux::Binary(Lanes::F32x2, Binary::Mul) => unit.binary(Lanes::F32x2, Binary::Mul, x, y),
+        Aux::Matrix(shape) => unit.matrix(shape, [x, y], args.imm, weights)?,
         Aux::Get => unit.get(args.imm)?.into(),
         Aux::Put => unit.put(args.imm, split(x)[0]).map(|()| 0)?,
         code => unit.other(code, [x, registers.pair(args.a + 2)], y, args.imm)?,
@@ -193,6 +190,9 @@ impl FloatUnit {
                 self.blend(Lanes::F16x4, scales, x, y)
             }
 
+            Aux::SortIn => self.sort_in([x, y], imm),
+            Aux::SortOut => self.sort_out(imm),
+
             Aux::Random => self.random.next(),
             Aux::Gaussian(lanes) => self.pack(lanes, |unit, _| unit.random.gaussian()),
             Aux::RandomMask(lanes) => {
@@ -205,7 +205,9 @@ impl FloatUnit {
                 let number = x >> (width * i) & ((1 << width) - 1);
                 ((2 * number + 1).cast_signed() - (1 << width)) as f32 / (2_u64 << width) as f32
             }),
-            Aux::Nop | Aux::Bits(_) | Aux::Get | Aux::Put => unreachable!("the caller does these"),
+            Aux::Nop | Aux::Bits(_) | Aux::Matrix(_) | Aux::Get | Aux::Put => {
+                unreachable!("the caller does these")
+            }
         })
     }
 

@@ -8,6 +8,7 @@ mod check;
 mod float;
 mod integer;
 mod machine;
+mod matrix;
 mod memory;
 mod numbers;
 mod profile;

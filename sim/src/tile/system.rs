@@ -13,6 +13,9 @@ use crate::target::MEMORY_START;
 /// `TEXCH_SYNCZONE_LOCAL`.
 const LOCAL_ZONE: u32 = 1;
 
+/// The only known bit of `$CR`.
+const CLEAR_WEIGHTS: u32 = 1 << 2;
+
 impl Machine<'_> {
     #[inline(never)]
     pub(super) fn system<const WATCH: bool>(
@@ -119,6 +122,7 @@ impl Machine<'_> {
             (csr::DBG_DATA, _) => self.core.debug_data = value,
             (csr::FP_ICTL, true) => self.core.initial_float_control = value,
             (csr::CCCSLOAD, true) => self.core.weights_address = value,
+            (csr::CR, true) if value == CLEAR_WEIGHTS => self.core.weights.fill(0),
             _ => return Err(unmodelled("writing", register, index)),
         }
         Ok(())
