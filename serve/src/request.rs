@@ -8,7 +8,7 @@ use tilefeed_store::{Integers, Lookup, Table};
 /// Rows of one table, gathered or pooled. It means what the [`Lookup`] with the same arguments
 /// means, and fails with the same errors. Ids and offsets are `i32`, `i64`, `u32` or `u64`.
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a, I, O = I> {
+pub struct Request<'a, I, O = u64> {
     pub(crate) table: &'a Table,
     /// The same request in the store's terms.
     pub(crate) lookup: Lookup<'a>,

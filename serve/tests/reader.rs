@@ -69,12 +69,13 @@ fn results_and_errors_are_the_stores_own() {
         });
         let outcome = runner.run(&cases, |(bags, mode, padding, extra_weights, damage)| {
             let ids = bags.concat();
-            let mut offsets = vec![0];
+            let mut offsets = vec![0_u64];
             for bag in &bags {
-                offsets.push(offsets[offsets.len() - 1] + i64::try_from(bag.len())?);
+                offsets.push(offsets[offsets.len() - 1] + bag.len() as u64);
             }
             if let Some((at, by)) = damage {
-                offsets[at % (bags.len() + 1)] += by;
+                let offset = &mut offsets[at % (bags.len() + 1)];
+                *offset = offset.wrapping_add_signed(by);
             }
             let weights: Vec<_> = (0..ids.len() + extra_weights.unwrap_or(0))
                 .map(|at| at as f32 - 2.5)

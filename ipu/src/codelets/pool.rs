@@ -139,6 +139,8 @@ struct Piece<'f, P> {
     output: Value<'f, Ptr<F32x2>>,
     /// How many pairs of columns. Never zero.
     pairs: Value<'f, u32>,
+    /// One fewer.
+    more_pairs: Value<'f, u32>,
     /// The next pick, and its weight.
     picks: Var<'f, Ptr<u32>>,
     weights: Option<Var<'f, Ptr<f32>>>,
@@ -161,6 +163,7 @@ impl<P: Pair> Kernel<P> {
                     columns: worker.field(self.table.rows).cast::<P>().offset(first),
                     output: output.offset(bag.get() * row_pairs + first),
                     pairs,
+                    more_pairs: pairs - 1,
                     picks: worker.var(worker.field(self.table.picks).offset(start)),
                     weights: (self.weights).map(|all| worker.var(worker.field(all).offset(start))),
                 };
@@ -216,15 +219,18 @@ impl<P: Pair> Kernel<P> {
 
     /// Folds the next `rows` picks into the output.
     fn sweep<'f>(&self, worker: &mut Code<'f, Worker>, piece: &Piece<'f, P>, rows: u32) {
-        let more_pairs = piece.pairs - 1;
-        let (column, output) = (worker.var(piece.columns), worker.var(piece.output));
+        // Copies, so that they get registers here even if the originals live on the stack.
+        let picks = worker.var(piece.picks);
         let displacements: Vec<_> = (0..rows)
-            .map(|_| self.table.displacement(worker.load_next(piece.picks)))
+            .map(|_| self.table.displacement(worker.load_next(picks)))
             .collect();
+        piece.picks.set(picks);
+        let (column, output) = (worker.var(piece.columns), worker.var(piece.output));
+        let weights = piece.weights.map(Var::get);
 
         // A row's pair in the current column. The last row's load moves on to the next column.
         let load = |worker: &Code<'f, Worker>, row: u32| {
-            let weight = piece.weights.map(|weights| worker.load(weights, row));
+            let weight = weights.map(|weights| worker.load(weights, row));
             let displacement = displacements[row as usize];
             let pair = match row + 1 == rows {
                 true => worker.load_next(column.displaced(displacement)),
@@ -246,7 +252,7 @@ impl<P: Pair> Kernel<P> {
         let (so_far, pair) = (worker.var(so_far), worker.var(pair));
         let weight = weight.map(|weight| worker.var(weight));
         let finish = || self.fold(so_far.get(), (pair.get(), weight.map(Var::get)));
-        worker.rpt(more_pairs, |worker| {
+        worker.rpt(piece.more_pairs, |worker| {
             let done = finish();
             let (first, start) = (load(worker, 0), worker.load(output, 1));
             worker.store_next(output, done);
@@ -259,8 +265,8 @@ impl<P: Pair> Kernel<P> {
         });
         worker.store(output, 0, finish());
 
-        if let Some(weights) = piece.weights {
-            weights.set(weights.get().offset(rows));
+        if let Some((next, used)) = piece.weights.zip(weights) {
+            next.set(used.offset(rows));
         }
     }
 

@@ -1,24 +1,38 @@
 //! Register allocation by graph colouring, after Chaitin and Briggs.
 //!
 //! Two values interfere if one is written while the other is live. Values that are joined by a
-//! copy and do not interfere are merged, which removes the copy. What then gets no register
-//! moves to the stack, and the allocation starts again.
+//! copy and do not interfere are merged, which removes the copy. If a merged value then gets no
+//! register, only its longest-lived part moves to the stack, and the allocation starts again. So
+//! a loop's cursor keeps its register when the pointer that it was copied from loses its own.
 
 use alloc::collections::BTreeSet;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::ir::{Access, Class, Home, Inst, Kind, Listing, Mask, Operand, Reg, View};
+use super::ir::{Class, Home, Inst, Kind, Listing, Mask, Operand, Reg};
 use super::liveness::live_after;
 
 /// Returns the machine register of each virtual one. Copies that do nothing are removed.
 pub(super) fn allocate(listing: &mut Listing) -> Vec<u8> {
-    coalesce(listing);
     let machine = loop {
-        match Interference::of(listing).colour(listing) {
-            Ok(machine) => break machine,
-            Err(victim) => spill(listing, victim),
+        let mut merged = listing.clone();
+        let merged_into = coalesce(&mut merged);
+        let stuck = match Interference::of(&merged).colour(&merged) {
+            Ok(machine) => {
+                *listing = merged;
+                break machine;
+            }
+            Err(stuck) => stuck,
+        };
+        let mut lifetimes = vec![0; merged_into.len()];
+        for reg in live_after(listing).into_iter().flatten() {
+            lifetimes[reg] += 1;
         }
+        let parts = (0..merged_into.len()).filter(|&reg| merged_into[reg] == stuck);
+        spill(
+            listing,
+            parts.max_by_key(|&reg| lifetimes[reg]).unwrap_or(stuck),
+        );
     };
     let is_idle = |(to, from): (Reg, Reg)| machine[to] == machine[from];
     listing
@@ -154,7 +168,8 @@ impl Interference {
     }
 }
 
-fn coalesce(listing: &mut Listing) {
+/// Returns what each register was merged into.
+fn coalesce(listing: &mut Listing) -> Vec<Reg> {
     let mut neighbours = Interference::of(listing).neighbours;
     let mut merged_into: Vec<Reg> = (0..listing.regs.len()).collect();
     let find = |merged_into: &[Reg], mut reg: Reg| {
@@ -188,6 +203,9 @@ fn coalesce(listing: &mut Listing) {
     listing
         .insts
         .retain(|inst| inst.as_copy().is_none_or(|(to, from)| to != from));
+    (0..merged_into.len())
+        .map(|reg| find(&merged_into, reg))
+        .collect()
 }
 
 /// Keeps `victim` in the frame: it is loaded before each read, and stored after each write.
@@ -201,6 +219,26 @@ fn spill(listing: &mut Listing, victim: Reg) {
             listing.insts.push(inst);
             continue;
         }
+        let depth = inst.depth;
+        let transfer = |name, register| Inst {
+            name,
+            kind: Kind::Memory,
+            operands: vec![
+                register,
+                Operand::Name("$sp"),
+                Class::Main.zero(),
+                Operand::Number(slot.into()),
+            ],
+            depth,
+        };
+        if let Some((to, from)) = inst.as_copy() {
+            listing.insts.extend(match (reads, writes) {
+                (true, true) => None,
+                (true, false) => Some(transfer(class.load(), Operand::write(to))),
+                (false, _) => Some(transfer(class.store(), Operand::read(from))),
+            });
+            continue;
+        }
         let carrier = listing.reg(class, Home::Register);
         for operand in &mut inst.operands {
             match operand {
@@ -208,19 +246,8 @@ fn spill(listing: &mut Listing, victim: Reg) {
                 _ => {}
             }
         }
-        let transfer = |name, access| Inst {
-            name,
-            kind: Kind::Memory,
-            operands: vec![
-                Operand::Reg(carrier, access, View::Whole),
-                Operand::Name("$sp"),
-                Class::Main.zero(),
-                Operand::Number(slot.into()),
-            ],
-            depth: inst.depth,
-        };
-        let load = reads.then(|| transfer(class.load(), Access::Write));
-        let store = writes.then(|| transfer(class.store(), Access::Read));
+        let load = reads.then(|| transfer(class.load(), Operand::write(carrier)));
+        let store = writes.then(|| transfer(class.store(), Operand::read(carrier)));
         // A `brnzdec` leaves before a store after it could run, so it is split into its parts.
         if writes && matches!(inst.kind, Kind::Branch(_)) {
             let decrement = Inst {
@@ -231,7 +258,7 @@ fn spill(listing: &mut Listing, victim: Reg) {
                     Operand::read(carrier),
                     Operand::Number(-1),
                 ],
-                depth: inst.depth,
+                depth,
             };
             (inst.name, inst.operands[0]) = ("brpos", Operand::read(carrier));
             listing.insts.extend(

@@ -200,7 +200,7 @@ pub(crate) enum Home {
 }
 
 /// The instructions of one function.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Listing {
     pub(crate) insts: Vec<Inst>,
     pub(crate) regs: Vec<(Class, Home)>,

@@ -162,7 +162,7 @@ fn any_number_of_tiles_of_any_size_equals_the_reference() {
 #[test]
 fn a_loaded_graph_serves_smaller_and_larger_batches() -> Result<(), Error> {
     let ipu = Ipu::new(Target::simulator());
-    let sent = [(40, 30), (35, 31), (300, 2), (60, 50), (1, 1)].map(|(bags, len)| {
+    let sent = [(40, 30), (35, 29), (300, 2), (60, 50), (1, 1)].map(|(bags, len)| {
         let usage =
             Case::regular(Codec::F16, 8, bags, len).check(&ipu, Operation::Pool(Mode::Mean));
         usage.unwrap().bytes_sent

@@ -121,6 +121,7 @@ fn pooling_takes_at_most_seven_tenths_of_the_gather() -> Result<(), Box<dyn std:
         for (name, case, operation, limit) in [
             ("sum", &f32s, sum, 0.7),
             ("mean", &f32s, mean, 0.7),
+            ("max", &f32s, Operation::Pool(Mode::Max), f64::INFINITY),
             ("gather", &f32s, Operation::Gather, 1.0),
             ("f16 sum", &f16s, sum, 1.0),
         ] {
