@@ -1,6 +1,6 @@
 //! A team across `fork`.
 //!
-//! The cases share one test, so that no other thread holds a lock of `std` when the process forks.
+//! The cases share one test, so that the harness holds no lock when the process forks.
 
 #![allow(unsafe_code)]
 
@@ -15,7 +15,7 @@ use tilefeed_core::host::{Process, Team};
 
 /// The child's id, or `None` in the child, which is killed if it hangs.
 fn fork() -> Option<Pid> {
-    // SAFETY: the only other threads are the harness's, which waits, and workers that hold no lock.
+    // SAFETY: the child uses the allocator, which the C library keeps usable, and the team.
     match unsafe { unistd::fork() }.unwrap() {
         ForkResult::Parent { child } => Some(child),
         ForkResult::Child => {
@@ -97,6 +97,22 @@ fn a_fork_during_a_round_is_an_error_in_the_child(team: &mut Team) {
     assert_eq!(outcome, Ok(()));
 }
 
+fn the_child_starts_workers_whatever_other_threads_were_doing(team: &mut Team) {
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                thread::spawn(|| ()).join().unwrap();
+            }
+        });
+        let forks = catch_unwind(AssertUnwindSafe(|| {
+            (0..200).for_each(|_| settle(fork(), || assert_works(team)));
+        }));
+        done.store(true, Relaxed);
+        assert!(forks.is_ok());
+    });
+}
+
 #[test]
 fn a_child_notices_the_fork_and_the_parent_is_unharmed() {
     a_token_is_current_in_its_own_process_alone();
@@ -105,6 +121,7 @@ fn a_child_notices_the_fork_and_the_parent_is_unharmed() {
     assert_works(&mut team);
     let mut team = the_child_drops_the_team_unused(team);
     a_fork_during_a_round_is_an_error_in_the_child(&mut team);
+    the_child_starts_workers_whatever_other_threads_were_doing(&mut team);
     let mut team = the_child_and_grandchild_go_on_with_the_team(team);
     assert_works(&mut team);
 }

@@ -95,7 +95,7 @@ def test_gpt2(tmp_path):
     tokenizer = Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
     texts = [ROOT / "LICENSE-APACHE", *sorted((ROOT / "docs").glob("*.md"))]
     lines = [line for path in texts for line in path.read_text().splitlines() if line.strip()]
-    queries = [encoding.ids for encoding in tokenizer.encode_batch(lines)]
+    queries = [encoding.ids for encoding in tokenizer.compile().encode_batch(lines)]
     train = write_log(tmp_path / "train", [ids for at, ids in enumerate(queries) if at % 5])
     test = write_log(tmp_path / "test", queries[::5])
     with safe_open(model, "np") as tensors:

@@ -9,7 +9,7 @@ mod file;
 mod gate;
 mod pread;
 mod queue;
-mod thread;
+
 mod transfer;
 #[cfg(target_os = "linux")]
 mod uring;

@@ -12,13 +12,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, iter, mem};
 
-use tilefeed_core::host::Process;
+use tilefeed_core::host::{Process, Thread};
 use tilefeed_core::ring::Ring;
 
 use super::file::HostFile;
 use super::gate::Gate;
 use super::queue::{DRAIN_TIME, Engine};
-use super::thread::Thread;
+
 use super::transfer::Transfer;
 use crate::error::context;
 use crate::{Completion, Operation, Signal};
@@ -78,7 +78,7 @@ impl Pread {
     fn grow(&mut self, transfers: usize) -> io::Result<()> {
         while self.threads.len() < transfers.min(self.most_threads) {
             let shared = Arc::clone(&self.shared);
-            match Thread::spawn(c"tilefeed-pread", move || shared.work()) {
+            match Thread::spawn("tilefeed-pread", move || shared.work()) {
                 Ok(thread) => self.threads.push(thread),
                 Err(cause) if self.threads.is_empty() => {
                     return Err(context("cannot start a thread for the pread pool", cause));

@@ -1,5 +1,8 @@
 //! What every [`Storage`] must do. The checks use nothing but the traits, so
 //! another crate can include this file by path and run it on its own back end.
+//!
+//! On a storage of devices, each name must lead to a device of its own. The
+//! first has 4 GiB and a page, and the others at least 1 MiB.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -13,11 +16,12 @@ use tilefeed_block_io::{
     ALIGNMENT, Completion, File, Queue, QueueOptions, Request, Signal, Storage,
 };
 
-/// Makes a test of each check; `$run` gives the check a [`Subject`].
+/// Makes a test of each check; `$run` gives the check a [`Subject`]. One
+/// attribute may come first, such as `#[ignore]`.
 #[macro_export]
 macro_rules! conformance_tests {
-    ($run:expr) => {
-        $crate::conformance_tests!($run;
+    (#[$attribute:meta] $run:expr) => {
+        $crate::conformance_tests!(@each $attribute, $run;
             random_transfers_match_a_model,
             reads_are_short_only_at_the_end,
             offsets_past_4_gib_are_exact,
@@ -33,12 +37,16 @@ macro_rules! conformance_tests {
             a_queue_may_be_dropped_or_forgotten_in_flight
         );
     };
-    ($run:expr; $($check:ident),*) => {$(
+    (@each $attribute:meta, $run:expr; $($check:ident),*) => {$(
         #[test]
+        #[$attribute]
         fn $check() {
             $run($crate::suite::$check);
         }
     )*};
+    ($run:expr) => {
+        $crate::conformance_tests!(#[cfg(test)] $run);
+    };
 }
 
 const PAGE: usize = 4096;
@@ -92,7 +100,11 @@ fn noise(len: usize, seed: u64) -> Vec<u8> {
 }
 
 fn contents(file: &dyn File) -> Vec<u8> {
-    let mut bytes = vec![0; usize::try_from(file.size().unwrap()).unwrap()];
+    prefix(file, usize::try_from(file.size().unwrap()).unwrap())
+}
+
+fn prefix(file: &dyn File, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
     file.read_exact_at(&mut bytes, 0).unwrap();
     bytes
 }
@@ -146,8 +158,11 @@ pub(crate) fn random_transfers_match_a_model(subject: &Subject) {
     const LANES: usize = 13;
     const LANE: usize = 3 * PAGE;
     let mut random = Xoshiro256PlusPlus::seed_from_u64(2);
-    let file = subject.storage.create(&subject.folder.join("f")).unwrap();
+    let mut file = subject.storage.create(&subject.folder.join("f")).unwrap();
     let mut model = vec![0; LANES * LANE];
+    if file.is_device() {
+        file = subject.draft("f", &model);
+    }
     file.allocate(model.len() as u64).unwrap();
     let options = QueueOptions::new(LANES, LANE);
     let files = [Arc::clone(&file)];
@@ -192,13 +207,17 @@ pub(crate) fn random_transfers_match_a_model(subject: &Subject) {
     let flush = run(&mut *queue, Request::flush(0, u64::MAX));
     assert_eq!((flush.tag, flush.result.unwrap()), (u64::MAX, 0));
     assert!(flush.buffer.is_none());
-    assert!(contents(&*file) == model);
+    assert!(prefix(&*file, model.len()) == model);
+    assert!(file.is_device() || file.size().unwrap() == model.len() as u64);
 }
 
 pub(crate) fn reads_are_short_only_at_the_end(subject: &Subject) {
     for tail in [0, 1, 511, 512, 513, PAGE - 1] {
         let bytes = noise(PAGE + tail, 3);
         let file = subject.file("f", &bytes);
+        if file.is_device() {
+            return a_device_ends_at_its_capacity(subject);
+        }
         let queue = &mut *subject.queue(&file, 1);
         assert_eq!(read(queue, 0, 0, PAGE), bytes[..PAGE]);
         assert_eq!(read(queue, 0, PAGE as u64, PAGE), bytes[PAGE..]);
@@ -211,6 +230,32 @@ pub(crate) fn reads_are_short_only_at_the_end(subject: &Subject) {
             let error = file.read_exact_at(&mut odd, offset).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::UnexpectedEof);
         }
+    }
+}
+
+fn a_device_ends_at_its_capacity(subject: &Subject) {
+    let file = subject.storage.create(&subject.folder.join("f")).unwrap();
+    let (end, bytes) = (file.size().unwrap(), noise(PAGE, 3));
+    file.allocate(end).unwrap();
+    assert!(file.allocate(end + 1).is_err());
+
+    let (files, options) = ([Arc::clone(&file)], QueueOptions::new(2, 2 * PAGE));
+    let queue = &mut *subject.storage.queue(&files, options).unwrap();
+    let (last, mut buffer) = (end - PAGE as u64, queue.take_buffer().unwrap());
+    buffer[..PAGE].copy_from_slice(&bytes);
+    let write = run(queue, Request::write(0, last, PAGE, buffer, 0));
+    assert_eq!(write.result.unwrap(), PAGE);
+    assert_eq!(read(queue, 0, last, 2 * PAGE), bytes);
+    assert_eq!(read(queue, 0, end, PAGE), []);
+    let beyond = Request::write(0, end, PAGE, write.buffer.unwrap(), 0);
+    assert!(run(queue, beyond).result.is_err());
+
+    let mut odd = [0; 7];
+    file.read_exact_at(&mut odd, end - 7).unwrap();
+    assert_eq!(odd, bytes[PAGE - 7..]);
+    for offset in [end - 6, u64::MAX] {
+        let error = file.read_exact_at(&mut odd, offset).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::UnexpectedEof);
     }
 }
 
@@ -250,6 +295,9 @@ pub(crate) fn a_file_appears_whole_or_not_at_all(subject: &Subject) {
     let now = || storage.open(&folder.join("f")).map(|file| contents(&*file));
 
     let first = subject.draft("f", b"first");
+    if first.is_device() {
+        return a_device_is_written_where_it_lies(subject, &*first);
+    }
     assert_eq!(now().unwrap_err().kind(), ErrorKind::NotFound);
     storage.publish(&*first).unwrap();
     assert_eq!(now().unwrap(), b"first");
@@ -268,6 +316,21 @@ pub(crate) fn a_file_appears_whole_or_not_at_all(subject: &Subject) {
     let empty = storage.create(&folder.join("f")).unwrap();
     storage.publish(&*empty).unwrap();
     assert_eq!(now().unwrap(), b"");
+}
+
+fn a_device_is_written_where_it_lies(subject: &Subject, first: &dyn File) {
+    let Subject { storage, folder } = subject;
+    storage.publish(first).unwrap();
+    assert!(storage.publish(first).is_err());
+
+    let old = storage.open(&folder.join("f")).unwrap();
+    assert!(storage.publish(&*old).is_err());
+    assert!(old.allocate(1).is_err());
+    let untouched = storage.create(&folder.join("f")).unwrap();
+    assert_eq!(prefix(&*untouched, 5), b"first");
+    drop(untouched);
+    storage.publish(&*subject.draft("f", b"second")).unwrap();
+    assert_eq!(prefix(&*old, 6), b"second");
 }
 
 pub(crate) fn buffers_are_aligned_counted_and_outlive_the_queue(subject: &Subject) {
@@ -378,11 +441,13 @@ pub(crate) fn completions_raise_the_signal(subject: &Subject) {
 
 pub(crate) fn no_wake_up_is_lost(subject: &Subject) {
     // Reads past the end finish at once, which makes the races tight.
-    let queue = &mut *subject.queue(&subject.file("f", b"x"), 3);
+    let file = subject.file("f", b"x");
+    let past = file.size().unwrap().next_multiple_of(2 * PAGE as u64);
+    let queue = &mut *subject.queue(&file, 3);
     for round in 0..10_000 {
         for _ in 0..=round % 3 {
             let buffer = queue.take_buffer().unwrap();
-            queue.push(Request::read(0, 8192, PAGE, buffer, 0)).unwrap();
+            queue.push(Request::read(0, past, PAGE, buffer, 0)).unwrap();
         }
         for done in drain(queue) {
             assert_eq!(done.result.unwrap(), 0);

@@ -15,12 +15,12 @@
 //! thread; a team of one that only runs has no threads. A waiting thread spins briefly and then
 //! sleeps on a futex, so an idle team uses no CPU.
 //!
-//! A team survives `fork`: the child's copy starts new threads when it is next used. As with any
-//! use of `std::thread` after a fork, no other thread should be starting or ending at that instant.
+//! A team survives `fork`: the child's copy starts new threads when it is next used.
 
 mod cgroup;
 mod cpus;
 mod process;
+mod thread;
 mod threads;
 mod wait;
 
@@ -28,6 +28,7 @@ use std::{fmt, sync::Arc};
 
 pub use cpus::available_cpus;
 pub use process::Process;
+pub use thread::Thread;
 pub use threads::Threads;
 
 use crate::{Error, TrapHook};

@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
-use std::{boxed::Box, fmt, format, mem, ops::Range, vec::Vec};
+
+use std::{boxed::Box, fmt, format, ops::Range, vec::Vec};
 
 use super::wait::{self, Spinner};
-use super::{Builder, Process, available_cpus, cpus};
+use super::{Builder, Process, Thread, available_cpus, cpus};
 use crate::platform::{Slot, serve};
 use crate::sync::AtomicU32;
 use crate::{Action, Context, Error, Platform, Trap};
@@ -16,7 +16,7 @@ use crate::{Action, Context, Error, Platform, Trap};
 pub struct Threads {
     shared: Arc<Shared>,
     /// By worker id. Empty in the copy that a worker holds.
-    handles: Vec<Option<JoinHandle<()>>>,
+    handles: Vec<Option<Thread>>,
     /// Workers from this id up have threads.
     first_started: usize,
 }
@@ -70,7 +70,7 @@ impl Threads {
     }
 
     /// Returns once the thread is running where it was asked to.
-    fn spawn(&self, id: usize) -> Result<JoinHandle<()>, Error> {
+    fn spawn(&self, id: usize) -> Result<Thread, Error> {
         let shared = Arc::clone(&self.shared);
         let platform = Self {
             shared,
@@ -90,9 +90,7 @@ impl Threads {
             action: "start a worker thread",
             errno: errno.unwrap_or(libc::EAGAIN),
         };
-        let thread = thread::Builder::new().name(format!("tilefeed-w{id}"));
-        let handle = thread
-            .spawn(body)
+        let handle = Thread::spawn(&format!("tilefeed-w{id}"), body)
             .map_err(|error| refused(error.raw_os_error()))?;
         outcome.recv().map_err(|_| refused(None))??;
         Ok(handle)
@@ -149,16 +147,7 @@ unsafe impl Platform for Threads {
 impl Drop for Threads {
     /// The team has dismissed the workers by now.
     fn drop(&mut self) {
-        for handle in self.handles.drain(..).flatten() {
-            if self.shared.process.is_current() {
-                // Jobs' panics are caught, so there is no error to pass on.
-                let _ = handle.join();
-            } else {
-                // The C library may have reused the parent's thread for one of the child's, so
-                // neither joining nor detaching it is safe.
-                mem::forget(handle);
-            }
-        }
+        self.handles.drain(..).flatten().for_each(Thread::join);
     }
 }
 

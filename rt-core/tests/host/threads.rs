@@ -118,9 +118,9 @@ fn threads_are_named_and_end_with_the_team() {
     );
     let names = on_threads(&mut team, |_| {
         WITNESS.set(Some(Counted(&ENDED)));
-        thread::current().name().unwrap().to_owned()
+        std::fs::read_to_string("/proc/thread-self/comm").unwrap()
     });
-    assert_eq!(names, ["tilefeed-w0", "tilefeed-w1"]);
+    assert_eq!(names, ["tilefeed-w0\n", "tilefeed-w1\n"]);
     drop(team);
     assert_eq!(ENDED.load(Relaxed), 2);
 }

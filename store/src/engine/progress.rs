@@ -10,10 +10,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::thread::JoinHandle;
 
 use tilefeed_block_io::Signal;
-use tilefeed_core::host::Process;
+use tilefeed_core::host::Thread;
 use tilefeed_core::ring::Ring;
 
 use super::fetch::Fetcher;
@@ -22,8 +21,7 @@ use crate::error::{Error, Result};
 
 pub(super) struct Progress {
     link: Arc<Link>,
-    thread: Option<JoinHandle<()>>,
-    process: Process,
+    thread: Option<Thread>,
 }
 
 struct Link {
@@ -47,18 +45,15 @@ impl Progress {
             died: AtomicBool::new(false),
         });
         let theirs = Arc::clone(&link);
-        let thread = std::thread::Builder::new()
-            .name("tilefeed-reader".to_owned())
-            .spawn(move || {
-                if catch_unwind(AssertUnwindSafe(|| theirs.serve(fetcher))).is_err() {
-                    theirs.died.store(true, Release);
-                    theirs.wake_caller.raise();
-                }
-            });
+        let thread = Thread::spawn("tilefeed-reader", move || {
+            if catch_unwind(AssertUnwindSafe(|| theirs.serve(fetcher))).is_err() {
+                theirs.died.store(true, Release);
+                theirs.wake_caller.raise();
+            }
+        });
         Ok(Self {
             link,
             thread: Some(thread.map_err(refused())?),
-            process: Process::current(),
         })
     }
 
@@ -121,16 +116,11 @@ impl Link {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        let thread = self.thread.take();
-        if !self.process.is_current() {
-            // A forked child has no such thread, and its handle may by now name another.
-            return std::mem::forget(thread);
-        }
+        // In a forked child, which has no such thread, neither waking nor joining does anything.
         self.link.stop.store(true, Release);
         self.wake();
-        if let Some(thread) = thread {
-            // The thread catches its own panics.
-            let _ = thread.join();
+        if let Some(thread) = self.thread.take() {
+            thread.join();
         }
     }
 }
