@@ -221,7 +221,7 @@ pub(crate) fn reads_are_short_only_at_the_end(subject: &Subject) {
         let queue = &mut *subject.queue(&file, 1);
         assert_eq!(read(queue, 0, 0, PAGE), bytes[..PAGE]);
         assert_eq!(read(queue, 0, PAGE as u64, PAGE), bytes[PAGE..]);
-        assert_eq!(read(queue, 0, 100 * PAGE as u64, PAGE), []);
+        assert_eq!(read(queue, 0, 100 * PAGE as u64, PAGE), b"");
 
         let mut odd = [0; 7];
         file.read_exact_at(&mut odd, 3).unwrap();
@@ -246,7 +246,7 @@ fn a_device_ends_at_its_capacity(subject: &Subject) {
     let write = run(queue, Request::write(0, last, PAGE, buffer, 0));
     assert_eq!(write.result.unwrap(), PAGE);
     assert_eq!(read(queue, 0, last, 2 * PAGE), bytes);
-    assert_eq!(read(queue, 0, end, PAGE), []);
+    assert_eq!(read(queue, 0, end, PAGE), b"");
     let beyond = Request::write(0, end, PAGE, write.buffer.unwrap(), 0);
     assert!(run(queue, beyond).result.is_err());
 
