@@ -2,6 +2,8 @@
 
 use tilefeed_cpu::Kernels;
 
+const IPUS: [&str; 2] = ["ipu", "ipu-sim"];
+
 /// What a back end does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,5 +52,50 @@ pub fn devices() -> Vec<Device> {
         kind: DeviceKind::Compute,
         reason: kernels.err().map(str::to_owned),
     });
-    io.chain([spdk]).chain(cpu).collect()
+    let ipus = IPUS.map(|name| Device {
+        name: name.to_owned(),
+        kind: DeviceKind::Compute,
+        reason: why_missing(name),
+    });
+    io.chain([spdk]).chain(cpu).chain(ipus).collect()
+}
+
+#[cfg(not(feature = "ipu"))]
+fn why_missing(_: &str) -> Option<String> {
+    Some("built without the `ipu` feature".to_owned())
+}
+
+#[cfg(feature = "ipu")]
+fn why_missing(name: &str) -> Option<String> {
+    open_device(name).err().map(|error| match error {
+        tilefeed_compute::Error::Unavailable { reason, .. } => reason,
+        other => other.to_string(),
+    })
+}
+
+/// Opens the compute device `cpu`, `ipu-sim` or `ipu`. No other takes its place.
+///
+/// # Errors
+/// If there is no such device, or it is missing for the reason that [`devices`] gives.
+#[cfg(feature = "ipu")]
+pub fn open_device(
+    name: &str,
+) -> Result<std::sync::Arc<dyn tilefeed_compute::Device>, tilefeed_compute::Error> {
+    use std::sync::Arc;
+
+    use tilefeed_compute::{Cpu, Error};
+    use tilefeed_ipu::{Ipu, Target};
+
+    let target = match name {
+        "cpu" => return Ok(Arc::new(Cpu::new())),
+        "ipu-sim" => Target::simulator(),
+        "ipu" => Target::poplar().map_err(|cause| Error::unavailable(name, cause.to_string()))?,
+        _ => {
+            return Err(Error::unavailable(
+                name,
+                "the names are cpu, ipu-sim and ipu",
+            ));
+        }
+    };
+    Ok(Arc::new(Ipu::new(target)))
 }

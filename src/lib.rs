@@ -40,13 +40,23 @@
 mod devices;
 
 pub use tilefeed_block_io as io;
+#[cfg(feature = "ipu")]
+pub use tilefeed_compute as compute;
 pub use tilefeed_core as rt;
 pub use tilefeed_cpu as cpu;
 pub use tilefeed_cpu::{Codec, Mode, RowFormat};
+#[cfg(feature = "ipu")]
+pub use tilefeed_ipu as ipu;
 pub use tilefeed_plan as plan;
+#[cfg(feature = "ipu")]
+pub use tilefeed_serve as serve;
+#[cfg(feature = "sim")]
+pub use tilefeed_sim as sim;
 pub use tilefeed_spdk_io as spdk;
 pub use tilefeed_store::*;
 
+#[cfg(feature = "ipu")]
+pub use crate::devices::open_device;
 pub use crate::devices::{Device, DeviceKind, devices};
 
 #[cfg(doctest)]

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use tilefeed::compute::Usage;
 use tilefeed::plan::QueryLog;
+use tilefeed::serve::{DeviceReader, Pending, Request};
 use tilefeed::{Lookup, Mode, Reader, Table, Ticket};
 
 /// What to make of each query.
@@ -42,7 +44,7 @@ impl Replay<'_> {
     /// Serves each range of queries as one batch, and hands over the answers in the same order.
     pub(crate) fn run(
         self,
-        reader: &mut Reader,
+        server: &mut impl Server,
         in_flight: usize,
         mut batches: impl Iterator<Item = Range<usize>>,
         mut sink: impl FnMut(Answer) -> Result<()>,
@@ -53,22 +55,20 @@ impl Replay<'_> {
             for queries in batches.by_ref().take(in_flight - flying.len()) {
                 let submitted = Instant::now();
                 flying.push_back((
-                    self.submit(reader, &queries, &mut offsets)?,
+                    self.submit(server, &queries, &mut offsets)?,
                     queries,
                     submitted,
                 ));
             }
-            let Some((ticket, queries, submitted)) = flying.pop_front() else {
+            let Some(((ticket, len), queries, submitted)) = flying.pop_front() else {
                 return Ok(());
             };
-            if values.len() < ticket.output_len() {
-                values
-                    .try_reserve(ticket.output_len())
-                    .context("the batch is too large")?;
-                values.resize(ticket.output_len(), 0.0);
+            if values.len() < len {
+                values.try_reserve(len).context("the batch is too large")?;
+                values.resize(len, 0.0);
             }
-            let values = &mut values[..ticket.output_len()];
-            reader.wait(ticket, &mut *values)?;
+            let values = &mut values[..len];
+            server.wait(ticket, values)?;
             sink(Answer {
                 queries,
                 values,
@@ -92,23 +92,76 @@ impl Replay<'_> {
         })
     }
 
-    fn submit(
+    fn submit<S: Server>(
         self,
-        reader: &mut Reader,
+        server: &mut S,
         queries: &Range<usize>,
         offsets: &mut Vec<u64>,
-    ) -> Result<Ticket> {
+    ) -> Result<(S::Ticket, usize)> {
         let bounds = &self.log.offsets()[queries.start..=queries.end];
         let ids = &self.log.ids()[bounds[0].try_into()?..bounds[queries.len()].try_into()?];
         offsets.clear();
         offsets.extend(bounds.iter().map(|bound| bound - bounds[0]));
-        let mut lookup = match self.pooling.mode {
-            Some(mode) => Lookup::pool(self.table, ids, &*offsets, mode),
-            None => Lookup::gather(self.table, ids),
+        server.submit(self, ids, offsets)
+    }
+}
+
+/// What answers batches: a reader alone, or one that pools on a device.
+pub(crate) trait Server {
+    type Ticket;
+
+    /// Also returns the length of the result.
+    fn submit(
+        &mut self,
+        replay: Replay,
+        ids: &[u32],
+        offsets: &[u64],
+    ) -> Result<(Self::Ticket, usize)>;
+
+    fn wait(&mut self, ticket: Self::Ticket, values: &mut [f32]) -> Result<()>;
+}
+
+impl Server for Reader {
+    type Ticket = Ticket;
+
+    fn submit(&mut self, replay: Replay, ids: &[u32], offsets: &[u64]) -> Result<(Ticket, usize)> {
+        let mut lookup = match replay.pooling.mode {
+            Some(mode) => Lookup::pool(replay.table, ids, offsets, mode),
+            None => Lookup::gather(replay.table, ids),
         };
-        if let Some(id) = self.pooling.padding_id {
+        if let Some(id) = replay.pooling.padding_id {
             lookup = lookup.padding_id(id);
         }
-        Ok(reader.submit(&lookup)?)
+        Ok((Reader::submit(self, &lookup)?, lookup.output_len()))
+    }
+
+    fn wait(&mut self, ticket: Ticket, values: &mut [f32]) -> Result<()> {
+        Ok(Reader::wait(self, ticket, values)?)
+    }
+}
+
+/// A reader that pools on a device, and what that has cost the device.
+pub(crate) struct OnDevice {
+    pub(crate) reader: DeviceReader,
+    pub(crate) usage: Usage,
+}
+
+impl Server for OnDevice {
+    type Ticket = Pending;
+
+    fn submit(&mut self, replay: Replay, ids: &[u32], offsets: &[u64]) -> Result<(Pending, usize)> {
+        let mut request = match replay.pooling.mode {
+            Some(mode) => Request::pool(replay.table, ids, offsets, mode),
+            None => Request::gather(replay.table, ids),
+        };
+        if let Some(id) = replay.pooling.padding_id {
+            request = request.padding_id(id);
+        }
+        Ok((self.reader.submit(&request)?, request.output_len()))
+    }
+
+    fn wait(&mut self, pending: Pending, values: &mut [f32]) -> Result<()> {
+        self.usage += self.reader.wait(pending, values)?;
+        Ok(())
     }
 }

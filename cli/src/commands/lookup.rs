@@ -6,10 +6,12 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use tilefeed::compute::Usage;
+use tilefeed::serve::DeviceReader;
 
 use crate::args::{Serving, size};
 use crate::output::NpyWriter;
-use crate::replay::Replay;
+use crate::replay::{OnDevice, Replay, Server};
 use crate::report::Report;
 use crate::ui::{self, Bar, count};
 
@@ -30,11 +32,17 @@ pub(crate) struct Lookup {
     /// Memory for the row cache; 0 turns it off
     #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = size)]
     cache: usize,
+    /// Where to pool the rows. A device that is named works or fails; see `tilefeed devices`
+    #[arg(long, value_name = "NAME", default_value = "cpu", value_parser = ["cpu", "ipu-sim", "ipu"])]
+    device: String,
 }
 
 impl Lookup {
     pub(super) fn run(&self) -> Result<Report> {
-        const IN_FLIGHT: usize = 2;
+        // On the CPU the reader pools rows where they arrive, which saves a copy.
+        let device = (self.device != "cpu")
+            .then(|| tilefeed::open_device(&self.device))
+            .transpose()?;
         let (table, log) = self.serving.open(self.cache)?;
         let replay = Replay {
             table: &table,
@@ -51,35 +59,43 @@ impl Lookup {
         let mut output = NpyWriter::create(&self.output, &inputs, rows, width)?;
         let mut reader = table.reader()?;
         ui::warn_of_fallbacks(reader.route());
+        let route = reader.route().clone();
 
         let started = Instant::now();
-        let bar = Bar::new("looking up");
-        replay.run(
-            &mut reader,
-            IN_FLIGHT,
-            replay.convenient_batches(),
-            |answer| {
-                bar.set(answer.queries.end as u64, log.len() as u64);
-                output.append(answer.values)
-            },
-        )?;
+        let (stats, usage) = match device {
+            None => {
+                write_all(replay, &mut reader, &mut output)?;
+                (reader.stats(), None)
+            }
+            Some(device) => {
+                let mut server = OnDevice {
+                    reader: DeviceReader::new(reader, device),
+                    usage: Usage::default(),
+                };
+                write_all(replay, &mut server, &mut output)?;
+                (server.reader.reader().stats(), Some(server.usage))
+            }
+        };
         output.finish()?;
-        drop(bar);
 
-        let (stats, seconds) = (reader.stats(), started.elapsed().as_secs_f64());
+        let (ids, seconds) = (log.ids().len(), started.elapsed().as_secs_f64());
         ui::warn_of_damage(&stats);
         let mut report = Report::new(json!({
             "output": self.output.display().to_string(),
             "shape": [rows, width],
             "queries": log.len(),
-            "ids": stats.ids,
-            "io": reader.route().backend,
-            "direct": reader.route().direct,
+            "ids": ids,
+            "io": route.backend,
+            "direct": route.direct,
             "page_reads": stats.page_reads,
             "bad_reads": stats.bad_reads,
             "cache_hits": stats.cache_hits,
             "pinned_hits": stats.pinned_hits,
             "seconds": seconds,
+            "device": self.device,
+            "device_steps": usage.map(|usage| usage.steps),
+            "simulated_cycles": usage.and_then(|usage| usage.simulated_cycles),
+            "simulated_device_cycles": usage.and_then(|usage| usage.simulated_device_cycles),
         }));
         report
             .field(
@@ -88,10 +104,39 @@ impl Lookup {
             )
             .field(
                 "looked up",
-                format_args!("{} ids in {seconds:.2} s", count(stats.ids)),
+                format_args!("{} ids in {seconds:.2} s", count(ids)),
             )
             .field("page reads", count(stats.page_reads))
-            .field("I/O", ui::describe_route(reader.route()));
+            .field("I/O", ui::describe_route(&route))
+            .field("device", &self.device);
+        if let Some(usage) = usage {
+            describe(usage, &mut report);
+        }
         Ok(report)
+    }
+}
+
+fn write_all(replay: Replay, server: &mut impl Server, output: &mut NpyWriter) -> Result<()> {
+    const IN_FLIGHT: usize = 2;
+    let bar = Bar::new("looking up");
+    replay.run(server, IN_FLIGHT, replay.convenient_batches(), |answer| {
+        bar.set(answer.queries.end as u64, replay.log.len() as u64);
+        output.append(answer.values)
+    })
+}
+
+fn describe(usage: Usage, report: &mut Report) {
+    let (sent, fetched) = (ui::bytes(usage.bytes_sent), ui::bytes(usage.bytes_fetched));
+    let steps = count(usage.steps);
+    report.field(
+        "steps",
+        format_args!("{steps}, {sent} sent and {fetched} fetched"),
+    );
+    if let Some((all, on_device)) = usage.simulated_cycles.zip(usage.simulated_device_cycles) {
+        let (all, on_link) = (count(all), count(all - on_device));
+        report.field(
+            "cycles",
+            format_args!("{all} simulated, {on_link} of them on the host link"),
+        );
     }
 }
