@@ -8,6 +8,7 @@ mod info;
 mod lookup;
 mod pack;
 mod plan;
+mod sim;
 mod verify;
 
 use anyhow::Result;
@@ -25,6 +26,7 @@ pub(crate) enum Command {
     Bench(bench::Bench),
     Info(info::Info),
     Verify(verify::Verify),
+    Sim(sim::Sim),
     /// List I/O and compute back ends, with the reason for each one that is missing
     Devices,
 }
@@ -40,6 +42,7 @@ impl Command {
             Self::Bench(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Verify(command) => command.run(),
+            Self::Sim(command) => command.run(),
             Self::Devices => Ok(devices::run()),
         }
     }
