@@ -3,7 +3,7 @@
 use super::expr::Expr;
 use super::object::Object;
 use super::text::{is_word_char, take_while};
-use crate::isa::{A0, LR, SP, VERTEX_BASE, WORKER_BASE, ZERO};
+use crate::isa::{A0, LR, SP, VERTEX_BASE, WORKER_BASE, ZERO, ZEROS};
 
 #[derive(Clone, Debug)]
 pub(super) enum Operand {
@@ -83,7 +83,7 @@ fn named(name: &str) -> Option<(u8, u8)> {
         "mvertex_base" => VERTEX_BASE,
         "mzero" => ZERO,
         "azero" => A0 + 15,
-        "azeros" => return Some((A0 + 14, 2)),
+        "azeros" => return Some((ZEROS, 2)),
         _ => {
             let (file, number) = name.split_at_checked(1)?;
             let number = number.parse::<u8>().ok().filter(|&number| number < A0)?;

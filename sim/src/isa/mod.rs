@@ -1,7 +1,7 @@
 //! Instructions as the interpreter wants them: decoded once, with every operand in a fixed field.
 //!
 //! Both register files share one numbering, `$m0`–`$m15` and then `$a0`–`$a15`. An unused source
-//! field names `$mzero` and an unused immediate is 0, so an operand that may be either is their
+//! field names a zero register and an unused immediate is 0, so an operand that may be either is their
 //! sum. A destination that discards its value names [`SINK`], so no write needs a test.
 
 mod table;
@@ -14,6 +14,8 @@ pub(crate) const WORKER_BASE: u8 = 12;
 pub(crate) const VERTEX_BASE: u8 = 13;
 pub(crate) const ZERO: u8 = 15;
 pub(crate) const A0: u8 = 16;
+/// The first of the pair `$azeros`.
+pub(crate) const ZEROS: u8 = 30;
 pub(crate) const SINK: u8 = 32;
 
 /// One half of a bundle.
@@ -46,7 +48,7 @@ impl Args {
         d: SINK,
         e: SINK,
         a: ZERO,
-        b: ZERO,
+        b: ZEROS,
         c: ZERO,
         imm: 0,
         reads: 0,

@@ -9,7 +9,7 @@ use super::machine::bits;
 use super::memory::Memory;
 use super::race::{Access, Rival, Shadow};
 use super::thread::{SUPERVISOR, Thread, context};
-use crate::isa::{Args, Aux, Bits, Issue, Main, SINK, SP, WORKER_BASE, ZERO};
+use crate::isa::{A0, Args, Aux, Bits, Issue, Main, Op, SINK, SP, WORKER_BASE, ZERO, ZEROS};
 use crate::program::{Image, Stack};
 use crate::target::bank;
 use crate::{Checks, FaultKind, WORKERS};
@@ -104,31 +104,36 @@ impl<'a> Checker<'a> {
             watch.unjudged &= !writes;
             return Ok(());
         }
-        let (before, loads) = (watch.unjudged, &watch.loads);
-        let main_moves = matches!(issue.main.code, Main::Bits(_));
-        let aux_moves = matches!(
-            issue.aux.code,
-            Aux::Bits(_) | Aux::Bits64(_) | Aux::Roll32 | Aux::LowWords | Aux::HighWords
-        );
-        let is_copy =
-            |args: &Args| args.imm == 0 && (args.b, args.reads >> args.a & 1) == (ZERO, 1);
-        let copies =
-            matches!(issue.aux.code, Aux::Bits(Bits::Or) | Aux::Bits64(Bits::Or)) && is_copy(aux);
-        let copied = [aux.a, aux.c].map(|from| (before >> from & 1, loads[usize::from(from % 32)]));
+        self.follow_loads(thread.index, issue)
+    }
 
-        // A shuffle may drop the unwritten part, so only another kind of use is held to it.
-        let judged = main.reads | if copies { 0 } else { aux.reads };
-        let used = if main_moves { 0 } else { main.reads } | if aux_moves { 0 } else { aux.reads };
-        for register in bits(before & judged) {
-            let mut load = self.watches[thread.index].loads[register];
-            load.was_written |= used >> register & 1 == 0;
-            self.judge(thread.index, load)?;
+    /// Judges the early loads that an issue uses, and passes on those that it only moves.
+    fn follow_loads(&mut self, index: usize, issue: &Issue) -> Result<(), Stop> {
+        let (main, aux) = (&issue.main.args, &issue.aux.args);
+        let moved = moves(&issue.aux);
+        let used = main.reads | if moved.is_some() { 0 } else { aux.reads };
+        for register in bits(self.watches[index].unjudged & used) {
+            let mut load = self.watches[index].loads[register];
+            load.was_written |=
+                matches!(issue.main.code, Main::Bits(_)) && main.reads >> register & 1 == 1;
+            self.judge(index, load)?;
         }
-        let watch = &mut self.watches[thread.index];
-        watch.unjudged &= !(used | writes);
-        for (to, (is_unjudged, load)) in [aux.d, aux.e].into_iter().zip(copied) {
-            if copies && to < SINK {
-                watch.unjudged |= is_unjudged << to;
+
+        let watch = &mut self.watches[index];
+        let carried = moved.map(|(sources, is_whole)| {
+            sources.map(|sources| {
+                let from = sources
+                    .into_iter()
+                    .find(|from| watch.unjudged >> from & 1 == 1)?;
+                let mut load = watch.loads[usize::from(from)];
+                load.was_written |= !is_whole;
+                Some(load)
+            })
+        });
+        watch.unjudged &= !(used | main.writes | aux.writes);
+        for (to, load) in [aux.d, aux.e].into_iter().zip(carried.unwrap_or_default()) {
+            if let Some(load) = load.filter(|_| to < SINK) {
+                watch.unjudged |= 1 << to;
                 watch.loads[usize::from(to)] = load;
             }
         }
@@ -191,8 +196,10 @@ impl<'a> Checker<'a> {
                 address: address + offset,
                 was_written: memory.is_written(address + offset, bytes.min(4)),
             };
+            let is_vector_edge =
+                || to >= A0 && (load.was_written || is_beside_data(memory, address));
             // A sync may come between the supervisor's load and its use.
-            if is_early && thread.index != SUPERVISOR {
+            if (is_early || is_vector_edge()) && thread.index != SUPERVISOR {
                 let watch = &mut self.watches[thread.index];
                 watch.loads[usize::from(register % 32)] = load;
                 watch.unjudged |= 1 << register;
@@ -239,6 +246,29 @@ impl<'a> Checker<'a> {
             other_location: location.expect("only instructions access memory").clone(),
         }
     }
+}
+
+/// If `op` only moves bits: the sources of each word of its result, and whether they arrive whole.
+#[inline]
+fn moves(op: &Op<Aux>) -> Option<([[u8; 2]; 2], bool)> {
+    let Args { a, b, c, imm, .. } = op.args;
+    let is_copy = |operation| operation == Bits::Or && imm == 0 && b >= ZEROS;
+    Some(match op.code {
+        Aux::Bits(operation) => ([[a, b]; 2], is_copy(operation)),
+        Aux::Bits64(operation) => ([[a, b], [c, b + 1]], is_copy(operation)),
+        Aux::Roll32 => ([[c; 2], [b; 2]], true),
+        Aux::LowWords => ([[a; 2], [b; 2]], true),
+        Aux::HighWords => ([[c; 2], [b + 1; 2]], true),
+        _ => return None,
+    })
+}
+
+/// Whether anything within a vector loop's reach of `address` was written.
+#[cold]
+fn is_beside_data(memory: &Memory, address: u32) -> bool {
+    const REACH: u32 = 64;
+    let mut near = ((address & !7) - REACH..address + REACH).step_by(8);
+    near.any(|address| memory.is_written(address, 8))
 }
 
 impl Watch {

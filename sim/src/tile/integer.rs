@@ -66,8 +66,7 @@ pub(super) fn execute<const WATCH: bool>(
 
         Main::Load(width) => {
             let address = indexed(thread, width.bytes());
-            // A half is loaded to be merged with a new neighbour as often as to be used.
-            let is_early = thread.repeat.count > 0 || width == Width::Broadcast16;
+            let is_early = thread.repeat.count > 0;
             bus.load::<WATCH>(thread, args.d, address, width, is_early)?;
             return Ok(Flow::Next);
         }
