@@ -26,7 +26,7 @@ fn compile_shim() -> Result<(), String> {
     let (headers, libraries) = (sdk.join("include"), sdk.join("lib"));
     if !headers.join("poplar/Engine.hpp").is_file() {
         return Err(format!(
-            "built with no Poplar SDK: {VARIABLE} was {sdk:?}, which has no include/poplar/Engine.hpp"
+            "built with no Poplar SDK: {VARIABLE} was {sdk:?}, which has no Poplar headers"
         ));
     }
     println!("cargo::rerun-if-changed={}", headers.display());

@@ -57,11 +57,15 @@ impl<'f> Start<Job> for Code<'f, Supervisor> {
         let job = self.body.routine(job.owner, job.index);
         let symbol = format!("{}__on_{id}", job.symbol);
         let header = crate::compile::header(&symbol, Role::Job, job.stack_bytes);
-        let text = format!(
-            "{header}    get $m0, $WSR\n    and $m0, $m0, CSR_W_WSR__CTXTID_M1__MASK\n    \
-             cmpeq $m0, $m0, {id}\n    brnz $m0, {}\n    exitz $mzero\n.size {symbol}, . - {symbol}\n",
-            job.symbol
-        );
+        let insts = [
+            "get $m0, $WSR",
+            "and $m0, $m0, CSR_W_WSR__CTXTID_M1__MASK",
+            &format!("cmpeq $m0, $m0, {id}"),
+            &format!("brnz $m0, {}", job.symbol),
+            "exitz $mzero",
+        ]
+        .join("\n    ");
+        let text = format!("{header}    {insts}\n.size {symbol}, . - {symbol}\n");
         let guard = Routine {
             symbol,
             text,

@@ -100,9 +100,10 @@ impl Geometry {
             let size =
                 |rest: &Range<usize>| rest.len().min(self.bag_picks_max()) + usize::from(carries);
             let sizes = waiting.iter().map(|(_, rest)| size(rest));
-            // Every group is sent at the size of the largest, so they are filled alike.
-            let quota = (sizes.clone().sum::<usize>().div_ceil(self.limits.groups))
-                .max(sizes.max().unwrap_or(0))
+            // Every group is sent at the size of the largest, so they are filled alike. With room
+            // for one more bag, each takes its share, and none is left over for another step.
+            let share = sizes.clone().sum::<usize>() / self.limits.groups;
+            let quota = (share + sizes.max().unwrap_or(0))
                 .max(GROUP_PICKS_MIN)
                 .min(self.limits.picks);
 

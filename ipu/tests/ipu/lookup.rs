@@ -208,7 +208,8 @@ fn what_does_not_fit_takes_steps_or_is_refused() -> Result<(), Error> {
     );
     assert_fails(
         Case::regular(Codec::F32, 1000, 1, 1).check(&small, Operation::Gather),
-        "device ipu-sim: a tile's 500 columns of rows 1000 wide (tiles: 2) needs 6124 bytes, and there are 4096",
+        "device ipu-sim: a tile's 500 columns of rows 1000 wide (tiles: 2) \
+         needs 6124 bytes, and there are 4096",
     );
     Ok(())
 }

@@ -47,7 +47,7 @@ fn on_hardware() -> Outcome {
 
 /// One test, since the stand-in has one IPU.
 #[test]
-#[ignore = "needs g++: build with the poplar feature and POPLAR_SDK_ENABLED=$PWD/ipu/tests/stand-in"]
+#[ignore = "needs g++, the poplar feature and POPLAR_SDK_ENABLED=$PWD/ipu/tests/stand-in"]
 fn on_the_stand_in() -> Outcome {
     let target = Target::poplar()?;
     assert_eq!((target.name(), target.tiles()), ("ipu", 16));
@@ -55,7 +55,7 @@ fn on_the_stand_in() -> Outcome {
 
     assert_eq!(check_a_graph(&target, "floats")?, (1 << 32) + 7);
     check_that_a_trap_reaches_the_hook(&target)?;
-    let usage = Case::regular(Codec::F32, 130, 200, 31)
+    let usage = Case::regular(Codec::F32, 130, 300, 31)
         .check(&Ipu::new(target.clone()), Operation::Pool(Mode::Sum))?;
     assert_eq!((usage.steps, usage.simulated_cycles), (2, None));
 

@@ -40,8 +40,10 @@ fn statements() -> impl Strategy<Value = Vec<Statement>> {
         edge.prop_map(Err),
         any::<u32>().prop_map(Err)
     ];
+    let compute = (variable(), variable(), 0..OPERATORS, right)
+        .prop_map(|(to, left, op, right)| Statement::Compute(to, left, op, right));
     let simple = prop_oneof![
-        6 => (variable(), variable(), 0..OPERATORS, right).prop_map(|(to, left, op, right)| Statement::Compute(to, left, op, right)),
+        6 => compute,
         1 => (variable(), variable()).prop_map(|(a, b)| Statement::Swap(a, b)),
         1 => (variable(), variable()).prop_map(|(a, b)| Statement::Call(a, b)),
     ];

@@ -181,7 +181,8 @@ class Graph {
   }
 
   static Tensor zeros(const Type &type, std::size_t count) {
-    Tensor::Variable variable{type, std::vector<char>(count * type.bytes), std::vector<bool>(count)};
+    Tensor::Variable variable{type, std::vector<char>(count * type.bytes),
+                              std::vector<bool>(count)};
     return {std::make_shared<Tensor::Variable>(variable), 0, count};
   }
 
