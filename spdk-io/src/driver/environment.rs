@@ -68,7 +68,9 @@ impl Environment {
                 0 => Ok(self),
                 code => {
                     let cause = io::Error::from_raw_os_error(code.saturating_abs());
-                    Err(complaint(format_args!("SPDK cannot start: {cause}")))
+                    let failure =
+                        format!("SPDK cannot start: {cause}; standard error may say more");
+                    Err(complaint(failure))
                 }
             }
         };

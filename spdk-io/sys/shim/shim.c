@@ -9,9 +9,12 @@
 #include <spdk/env.h>
 #include <spdk/log.h>
 #include <spdk/nvme.h>
+#include <spdk/string.h>
 #include <spdk/util.h>
 #include <spdk/uuid.h>
 #include <spdk/version.h>
+
+#define IDENTITY_BYTES 44
 
 #define PCI_COMMAND 4
 #define PCI_COMMAND_BUS_MASTER 4
@@ -324,7 +327,7 @@ uint32_t spdk_shim_next_namespace(struct spdk_shim_controller *controller, uint3
 
 int spdk_shim_namespace(struct spdk_shim_controller *controller, uint32_t id, uint64_t *sectors,
 			uint32_t *sector_bytes, uint32_t *metadata_bytes, uint32_t *transfer_bytes,
-			uint8_t identity[60])
+			uint8_t identity[IDENTITY_BYTES])
 {
 	struct spdk_nvme_ns *ns;
 	const struct spdk_nvme_ns_data *data;
@@ -345,12 +348,14 @@ int spdk_shim_namespace(struct spdk_shim_controller *controller, uint32_t id, ui
 
 	data = spdk_nvme_ns_get_data(ns);
 	uuid = spdk_nvme_ns_get_uuid(ns);
-	memset(identity, 0, 60);
+	memset(identity, 0, IDENTITY_BYTES);
 	memcpy(identity, spdk_nvme_ctrlr_get_data(controller->nvme)->sn, 20);
-	memcpy(identity + 20, data->nguid, 16);
-	memcpy(identity + 36, &data->eui64, 8);
-	if (uuid != NULL) {
-		memcpy(identity + 44, uuid, 16);
+	/* A target that is given a UUID may still make up a new NGUID each time it starts. */
+	if (uuid != NULL && !spdk_mem_all_zero(uuid, 16)) {
+		memcpy(identity + 20, uuid, 16);
+	} else {
+		memcpy(identity + 20, data->nguid, 16);
+		memcpy(identity + 36, &data->eui64, 8);
 	}
 	return 0;
 }

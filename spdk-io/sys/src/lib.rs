@@ -48,9 +48,8 @@ pub const WRITE: u8 = 1;
 /// The opcode of a read.
 pub const READ: u8 = 2;
 
-/// A controller's serial number, then a namespace's NGUID, EUI-64 and UUID, or zeros for those
-/// that it lacks.
-pub type Identity = [u8; 60];
+/// A controller's serial number, then a namespace's UUID or, failing that, its NGUID and EUI-64.
+pub type Identity = [u8; 44];
 
 /// The slot and the status in a result of [`spdk_shim_poll`]. The status is 0 for success, and
 /// otherwise NVMe's status code type times 256 plus its status code.

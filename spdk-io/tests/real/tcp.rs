@@ -159,8 +159,9 @@ fn a_target_killed_under_load_fails_its_reads_and_is_found_again() {
                 .each_mut()
                 .map(|queue| scope.spawn(|| load(&mut **queue)));
             thread::sleep(Duration::from_millis(400));
+            let killed = Instant::now();
             target.kill();
-            (Instant::now(), readers.map(|reader| reader.join().unwrap()))
+            (killed, readers.map(|reader| reader.join().unwrap()))
         });
         let noticed = killed.elapsed();
         eprintln!("round {round}: {right:?} reads were right, and all failed within {noticed:?}");
