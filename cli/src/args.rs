@@ -1,5 +1,6 @@
 //! Arguments that several commands share, and the parsers of their values.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use tilefeed::plan::{Effort, Placement, PlanOptions, QueryLog};
 use tilefeed::spdk::{self, Spdk, SpdkOptions};
 use tilefeed::{DriveSet, Error, Mode, Store, StoreOptions, Table};
 
+use crate::output::resolve;
 use crate::replay::Pooling;
 use crate::ui::{self, Bar};
 
@@ -101,6 +103,10 @@ impl Io {
             .paths()
             .iter()
             .partition(|path| spdk::is_address(path));
+        let mut seen = HashSet::new();
+        if let Some(twin) = files.iter().find(|path| !seen.insert(resolve(path))) {
+            bail!("{}: {} is named twice", store.display(), twin.display());
+        }
         Ok(match (self.name, addresses.first(), files.first()) {
             (_, Some(_), Some(_)) => bail!("{}: mixes nvme: addresses with files", store.display()),
             (IoName::Auto | IoName::Spdk, Some(_), _) => {
@@ -120,7 +126,7 @@ impl Io {
         })
     }
 
-    /// Opens a store, and warns of any mirror that is missing.
+    /// Opens a store, and warns of what it had to do without.
     pub(crate) fn open(self, path: &Path, cache_bytes: usize) -> Result<Store> {
         let store = StoreOptions::new()
             .cache_bytes(cache_bytes)
@@ -128,6 +134,14 @@ impl Io {
             .open(path)?;
         for cause in store.drives().into_iter().filter_map(|drive| drive.trouble) {
             ui::warn(format_args!("going on without a mirror: {cause}"));
+        }
+        for table in store.tables() {
+            if let pages @ 1.. = table.footprint().damaged_pinned_pages {
+                ui::warn(format_args!(
+                    "{pages} pinned pages of {:?} are damaged; run `tilefeed verify`",
+                    table.name()
+                ));
+            }
         }
         Ok(store)
     }

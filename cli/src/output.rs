@@ -1,23 +1,49 @@
 //! Output files: where they may go, and how they appear whole or not at all.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use atomic_write_file::AtomicWriteFile;
-use tilefeed::{Codec, DriveSet, RowFormat, npy_header};
+use tilefeed::{Codec, DriveSet, Error, RowFormat, Source, StoreOptions, npy_header};
 
-/// Refuses, before any long work, an output that cannot be written or would destroy an input.
+/// Refuses, before any long work, an output that cannot be written, or would destroy an input, a
+/// store or a table.
 pub(crate) fn check_path<'a>(
     path: &Path,
     inputs: impl IntoIterator<Item = &'a PathBuf>,
 ) -> Result<()> {
+    check_place(path, inputs)?;
+    let is_table = Source::open_all(path).is_ok();
+    ensure!(
+        !is_table,
+        "{}: the output would replace a table file",
+        path.display()
+    );
+    refuse_store(path)
+}
+
+fn refuse_store(path: &Path) -> Result<()> {
+    // A stripe, or a damaged store, does not open and is a store all the same.
+    let opened = StoreOptions::new()
+        .cache_bytes(0)
+        .open(std::path::absolute(path)?);
+    let is_other = matches!(opened, Err(Error::NotAStore { .. } | Error::Io { .. }));
+    ensure!(
+        is_other,
+        "{}: the output would replace a store",
+        path.display()
+    );
+    Ok(())
+}
+
+fn check_place<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
     let name = path.display();
     let Ok(existing) = fs::metadata(path) else {
-        let folder = folder_of(path);
+        let names_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let folder = if names_folder { path } else { folder_of(path) };
         ensure!(
             folder.is_dir(),
             "{name}: there is no folder {}",
@@ -47,24 +73,35 @@ pub(crate) fn check_path<'a>(
     Ok(())
 }
 
-/// As [`check_path`], for each drive of a store. Devices are for the packer to check.
+/// Checks where each drive of a new store goes. What devices hold is for the packer to check.
 pub(crate) fn check_store_path(store: &Path, inputs: &[&PathBuf]) -> Result<()> {
-    let mut files = HashSet::new();
     for &path in DriveSet::parse(store)?.paths() {
         let is_device = fs::metadata(path).is_ok_and(|it| it.file_type().is_block_device());
         if !is_device && !tilefeed::spdk::is_address(path) {
-            check_path(path, inputs.iter().copied())?;
-            let in_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
-            let file = path.canonicalize().ok().or_else(in_folder);
-            ensure!(
-                files.insert(file),
-                "{}: {} is named twice",
-                store.display(),
-                path.display()
-            );
+            check_place(path, inputs.iter().copied())?;
         }
     }
     Ok(())
+}
+
+/// The one name of the file that `path` leads to, through any links, whether or not it exists.
+pub(crate) fn resolve(path: &Path) -> PathBuf {
+    const LINKS_MAX: usize = 40;
+    let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
+    let chain = std::iter::successors(Some(path.to_owned()), follow);
+    let end = chain
+        .take(LINKS_MAX)
+        .last()
+        .expect("it starts with the path");
+    let in_folder = || Some(folder_of(&end).canonicalize().ok()?.join(end.file_name()?));
+    in_folder().unwrap_or(end)
+}
+
+/// Writes a file that appears whole or not at all.
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    AtomicWriteFile::open(resolve(path))
+        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.commit()))
+        .with_context(|| format!("{}: cannot write", path.display()))
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -92,6 +129,17 @@ impl NpyWriter {
         rows: usize,
         width: usize,
     ) -> Result<Self> {
+        let stdout = same_file::Handle::stdout().and_then(|stdout| stdout.as_file().metadata());
+        let identity = |about: fs::Metadata| {
+            (!about.file_type().is_char_device()).then(|| (about.dev(), about.ino()))
+        };
+        let [ours, stdout] =
+            [fs::metadata(path), stdout].map(|about| about.ok().and_then(identity));
+        ensure!(
+            ours.is_none() || ours != stdout,
+            "{}: standard output carries the report; name a file or a pipe",
+            path.display()
+        );
         let kind = fs::metadata(path).map(|existing| existing.file_type());
         let sink = if kind.is_ok_and(|kind| kind.is_fifo() || kind.is_char_device()) {
             File::options()
@@ -100,10 +148,9 @@ impl NpyWriter {
                 .map(BufWriter::new)
                 .map(Sink::Stream)
         } else {
-            check_path(path, inputs.iter().copied())?;
-            // A link is followed, as an ordinary write would follow it.
-            let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-            AtomicWriteFile::open(target)
+            check_place(path, inputs.iter().copied())?;
+            refuse_store(path)?;
+            AtomicWriteFile::open(resolve(path))
                 .map(BufWriter::new)
                 .map(Sink::File)
         };

@@ -170,6 +170,8 @@ fn a_timed_bench_goes_round_the_log() {
 fn failures_name_their_cause_and_change_nothing() {
     let desk = Desk::packed();
     desk.write("out.npy", "precious");
+    desk.json("pack table.npy -o other");
+    desk.json("plan log -o pl --rows-per-page 16 --pin 0.02");
     desk.write("far", "1 2\n3 100\n");
     desk.write("words", "1 2\n\n3 four\n");
     for (args, words) in [
@@ -188,6 +190,29 @@ fn failures_name_their_cause_and_change_nothing() {
             "lookup store log -o nowhere/out.npy",
             "there is no folder nowhere",
         ),
+        ("lookup store log -o newdir/", "there is no folder newdir/"),
+        (
+            "lookup store log -o /dev/stdout",
+            "standard output carries the report",
+        ),
+        ("lookup store log -o other", "would replace a store"),
+        (
+            "plan log -o other --rows-per-page 16",
+            "would replace a store",
+        ),
+        (
+            "plan log -o table.npy --rows-per-page 16",
+            "would replace a table file",
+        ),
+        (
+            "pack table.npy --placement pl -o pl.pinned",
+            "would replace the input pl.pinned",
+        ),
+        (
+            "eval pl far",
+            "give `plan` the table's row count with --rows",
+        ),
+        ("verify mirror:store,./store", "./store is named twice"),
         ("lookup missing log -o out.npy", "missing: cannot open"),
         (
             "pack table.npy -o ./table.npy",
@@ -277,6 +302,15 @@ fn a_pipe_is_written_to_and_not_replaced() {
             .file_type()
             .is_fifo()
     );
+}
+
+#[test]
+fn a_link_is_followed_even_if_it_dangles() {
+    let desk = Desk::packed();
+    std::os::unix::fs::symlink("out.npy", desk.path("link")).unwrap();
+    desk.json("lookup store log -o link");
+    assert!(desk.path("link").is_symlink());
+    assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
 }
 
 #[test]

@@ -69,6 +69,7 @@ impl Table {
             index_bytes: layout.checksums.len()
                 + layout.index.as_ref().map_or(0, |index| index.bytes().len()),
             pinned_bytes: layout.pinned.len(),
+            damaged_pinned_pages: layout.unpinned.len() * entry.geometry.pages_per_block(),
         }
     }
 
@@ -106,6 +107,8 @@ pub struct Footprint {
     pub index_bytes: usize,
     /// Memory for the pinned rows.
     pub pinned_bytes: usize,
+    /// Pages of pinned rows that could not be loaded. Looking those rows up goes to the disk.
+    pub damaged_pinned_pages: usize,
 }
 
 /// A page that failed its checksum, counted from the table's first.
@@ -123,6 +126,8 @@ pub(crate) struct Layout {
     index: Option<Index>,
     /// The first blocks of the table, which hold the pinned rows.
     pinned: Vec<u8>,
+    /// Those of them that are damaged, in rising order.
+    unpinned: Vec<BlockId>,
 }
 
 impl Layout {
@@ -142,25 +147,42 @@ impl Layout {
             entry,
             checksums,
             pinned: Vec::new(),
+            unpinned: Vec::new(),
         })
     }
 
-    /// Reads the blocks of the pinned rows. From the first damaged one on they are left on
-    /// disk, where they are read like any other, so that damage costs only the rows that it hit.
+    /// Reads the blocks of the pinned rows. One that no mirror has sound is left to be read like
+    /// any other, so that damage costs only the rows that it hit.
     pub(crate) fn pin(&mut self, bulk: &mut Bulk) -> Result<()> {
-        let geometry = self.entry.geometry;
+        let (geometry, mirror_count) = (self.entry.geometry, bulk.drives.mirrors());
         let blocks = to_usize(geometry.blocks_for(self.entry.pinned_rows));
         let mut pinned = zeroed(blocks * geometry.block_bytes, "pinned rows")?;
-        // What cannot be read stays zero, and is judged by its checksum like the rest.
-        bulk.stream(0, self.entry.area, 0..pinned.len(), |chunk| {
-            if let Ok(bytes) = chunk.bytes {
-                pinned[chunk.range].copy_from_slice(bytes);
+        // What cannot be read keeps its old bytes, and is judged by its checksum like the rest.
+        let mut read = |mirror, range, pinned: &mut [u8]| {
+            bulk.stream(mirror, self.entry.area, range, |chunk| {
+                if let Ok(bytes) = chunk.bytes {
+                    pinned[chunk.range].copy_from_slice(bytes);
+                }
+            })
+        };
+        read(0, 0..pinned.len(), &mut pinned)?;
+        let mut unpinned = Vec::new();
+        for block in (0..to_u32(blocks)).map(BlockId) {
+            let start = geometry.block_start(block);
+            let range = start..start + geometry.block_bytes;
+            let mut mirrors = 0..mirror_count;
+            while self
+                .check_pages(self.first_page(block), &pinned[range.clone()])
+                .is_err()
+            {
+                let Some(mirror) = mirrors.next() else {
+                    unpinned.push(block);
+                    break;
+                };
+                read(mirror, range.clone(), &mut pinned)?;
             }
-        })?;
-        if let Err(BadPage(page)) = self.check_pages(0, &pinned) {
-            pinned.truncate(to_usize(page) / geometry.pages_per_block() * geometry.block_bytes);
         }
-        self.pinned = pinned;
+        (self.pinned, self.unpinned) = (pinned, unpinned);
         Ok(())
     }
 
@@ -187,9 +209,10 @@ impl Layout {
             return None;
         }
         let (geometry, home) = (&self.entry.geometry, self.home(row));
-        self.pinned
-            .get(geometry.block_start(home.block)..)?
+        let block = self.pinned.get(geometry.block_start(home.block)..)?;
+        block
             .get(geometry.slot_range(home.slot))
+            .filter(|_| self.unpinned.binary_search(&home.block).is_err())
     }
 
     pub(crate) fn locate(&self, block: BlockId) -> Spot {

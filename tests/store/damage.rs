@@ -116,6 +116,13 @@ fn a_damaged_pinned_page_costs_only_its_rows() {
     );
     let others = run(&mut reader, Lookup::gather(&table, &[0, 40, 60]));
     assert_eq!(others.unwrap(), numbered_rows([0, 40, 60]));
+    assert_eq!(
+        (
+            reader.stats().pinned_hits,
+            table.footprint().damaged_pinned_pages
+        ),
+        (2, 1)
+    );
 }
 
 #[test]

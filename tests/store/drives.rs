@@ -118,7 +118,7 @@ fn drives_that_do_not_belong_together_are_refused() {
         ("mirror:a,b", "a is stripe 1 of 2"),
         ("stripe:a,c", "a and c are from different builds"),
         ("stripe:a,gone", "gone: cannot open"),
-        ("mirror:gone,lost", "gone: cannot open"),
+        ("mirror:gone,lost", "; lost: cannot open"),
         ("stripe:a,a", "a is named twice"),
         ("stripe:a,", "drive 2 has no name"),
     ] {
@@ -189,6 +189,49 @@ fn reads_move_off_a_dead_mirror_and_back_when_it_revives() {
         assert!(Instant::now() < patience);
         assert_serves_all(&table, &mut reader);
     }
+}
+
+#[test]
+fn reads_move_off_a_mirror_that_hangs() {
+    let bench = Bench::new(2 * MIB);
+    bench.pack("mirror:a,b").unwrap();
+    let table = bench.open("mirror:a,b").unwrap();
+    let mut reader = table.reader().unwrap();
+    bench.rack.device("a").hung = true;
+    assert_serves_all(&table, &mut reader);
+    assert!(table.store().drives()[0].trouble.is_some());
+    // Its answers, when they come at last, are for nobody.
+    bench.rack.device("a").hung = false;
+    assert_serves_all(&table, &mut reader);
+}
+
+#[test]
+fn pinned_pages_come_from_whichever_mirror_has_them() {
+    let bench = Bench::new(2 * MIB);
+    let placement = with_replicas(ROWS, &[], &Vec::from_iter(0..48));
+    let packer = Packer::new().table(&bench.source, Some(&placement));
+    packer
+        .storage(bench.rack.clone())
+        .write("mirror:a,b", |_, _| {})
+        .unwrap();
+    bench.flip("a", page_offset(0));
+    bench.flip("b", page_offset(1));
+    let table = bench.open("mirror:a,b").unwrap();
+    let mut reader = table.reader().unwrap();
+    assert_serves_all(&table, &mut reader);
+    assert_eq!(
+        (
+            reader.stats().pinned_hits,
+            table.footprint().damaged_pinned_pages
+        ),
+        (48, 0)
+    );
+}
+
+#[test]
+fn a_device_is_never_a_source() {
+    let refused = Source::open_in(&*Rack::new(MIB), "a".as_ref(), None);
+    assert_says(refused, "a: is a device; a table must be in a file");
 }
 
 #[test]

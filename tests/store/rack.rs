@@ -20,6 +20,8 @@ pub(crate) struct State {
     pub(crate) life: Option<usize>,
     /// Its requests complete only on every twentieth poll.
     pub(crate) slow: bool,
+    /// Its requests do not complete.
+    pub(crate) hung: bool,
 }
 
 #[derive(Debug)]
@@ -135,7 +137,8 @@ impl Queue for RackQueue {
     fn poll(&mut self, finished: &mut Vec<Completion>) -> io::Result<()> {
         self.polls += 1;
         let is_due = |request: &mut Request| {
-            self.polls.is_multiple_of(20) || !self.devices[request.file].0.lock().unwrap().slow
+            let state = self.devices[request.file].0.lock().unwrap();
+            !state.hung && (!state.slow || self.polls.is_multiple_of(20))
         };
         for mut request in self.pending.extract_if(.., is_due) {
             let result = self.devices[request.file].serve(&mut request);

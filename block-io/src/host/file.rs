@@ -117,7 +117,7 @@ impl File for HostFile {
         self.check_writable()?;
         let before = self.size()?;
         if self.is_device {
-            let too_small = || format!("cannot reserve {len} bytes of a device of {before}");
+            let too_small = || format!("{len} bytes are needed, and the device has {before}");
             return (len <= before)
                 .then_some(())
                 .ok_or_else(|| io::Error::new(ErrorKind::StorageFull, too_small()));
@@ -127,7 +127,7 @@ impl File for HostFile {
             .map_err(|cause| {
                 // A failed reservation keeps what it got, which is the whole disk.
                 let _ = self.buffered.set_len(before);
-                context(format_args!("cannot reserve {len} bytes"), cause)
+                context(format_args!("{len} bytes are needed"), cause)
             })
     }
 

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering, fence};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
-use std::{io, iter, mem};
+use std::{io, mem};
 
 use tilefeed_core::host::{Process, Thread};
 use tilefeed_core::ring::Ring;
@@ -23,14 +23,18 @@ use super::transfer::Transfer;
 use crate::error::context;
 use crate::{Completion, Operation, Signal};
 
-/// The most threads that one queue starts.
-const MOST_THREADS: usize = 32;
+/// The most threads that serve one file, and that one queue starts.
+const THREADS_PER_FILE: usize = 32;
+const MOST_THREADS: usize = 256;
 
 pub(super) struct Pread {
     shared: Arc<Shared>,
     pushed: VecDeque<Transfer>,
     /// Transfers given to the threads and not yet collected.
     submitted: usize,
+    /// How many more each file may be given. Where there are several, one that
+    /// hangs thus cannot take the threads of the others.
+    allowance: Vec<usize>,
     threads: Vec<Thread>,
     most_threads: usize,
     process: Process,
@@ -39,7 +43,8 @@ pub(super) struct Pread {
 struct Shared {
     files: Vec<Arc<HostFile>>,
     jobs: Ring<Transfer>,
-    finished: Ring<Completion>,
+    /// Each with its file.
+    finished: Ring<(usize, Completion)>,
     /// Where threads sleep for a job.
     workers: Gate,
     /// Where the queue's user sleeps for a completion, or for the threads to leave.
@@ -53,7 +58,12 @@ struct Shared {
 
 impl Pread {
     pub(super) fn new(files: &[Arc<HostFile>], depth: usize) -> Self {
-        let most_threads = depth.min(MOST_THREADS);
+        let most_threads = depth.min(THREADS_PER_FILE * files.len()).min(MOST_THREADS);
+        let allowance = if files.len() > 1 {
+            THREADS_PER_FILE
+        } else {
+            depth
+        };
         Self {
             shared: Arc::new(Shared {
                 files: files.to_vec(),
@@ -68,6 +78,7 @@ impl Pread {
             }),
             pushed: VecDeque::with_capacity(depth),
             submitted: 0,
+            allowance: vec![allowance; files.len()],
             threads: Vec::with_capacity(most_threads),
             most_threads,
             process: Process::current(),
@@ -100,11 +111,19 @@ impl Engine for Pread {
         let count = self.pushed.len();
         if count > 0 {
             self.grow(self.submitted + count)?;
-            for transfer in self.pushed.drain(..) {
-                put(&self.shared.jobs, transfer);
+            for _ in 0..count {
+                let transfer = self.pushed.pop_front().expect("counted");
+                match &mut self.allowance[transfer.request.file] {
+                    0 => self.pushed.push_back(transfer),
+                    allowance => {
+                        *allowance -= 1;
+                        put(&self.shared.jobs, transfer);
+                    }
+                }
             }
-            self.submitted += count;
-            self.shared.workers.wake(count);
+            let given = count - self.pushed.len();
+            self.submitted += given;
+            self.shared.workers.wake(given);
         }
         Ok(())
     }
@@ -117,14 +136,18 @@ impl Engine for Pread {
         self.submit()?;
         let (shared, before) = (&*self.shared, finished.len());
         let mut gather = || {
-            finished.extend(iter::from_fn(|| shared.finished.pop()));
+            while let Some((file, completion)) = shared.finished.pop() {
+                self.allowance[file] += 1;
+                finished.push(completion);
+            }
             finished.len() > before
         };
         if !gather() && patience != Some(Duration::ZERO) {
             shared.owner.sleep_until(patience, gather);
         }
         self.submitted -= finished.len() - before;
-        Ok(())
+        // What was held back may go now.
+        self.submit()
     }
 
     fn notify(&mut self, signal: Arc<Signal>) -> io::Result<()> {
@@ -168,7 +191,10 @@ impl Shared {
                     break result;
                 }
             };
-            put(&self.finished, transfer.complete(result));
+            put(
+                &self.finished,
+                (transfer.request.file, transfer.complete(result)),
+            );
             // Its fence also orders the push before the look at `notifying`.
             self.owner.wake(1);
             self.raise();

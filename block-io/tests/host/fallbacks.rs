@@ -283,6 +283,40 @@ fn a_dead_device_hangs_neither_wait_nor_drop() {
 }
 
 #[test]
+fn a_hung_file_leaves_threads_for_the_others() {
+    needs!(has_seccomp());
+    let fixture = Fixture::new();
+    let files = [fixture.open(), fixture.open()];
+    let mut queue = Host::new(Backend::Pread)
+        .queue(&files, QueueOptions::new(200, PAGE))
+        .unwrap();
+    let body = move || {
+        // A hundred reads of the first file's first page hang, ahead of a hundred sound ones.
+        for file in [0, 1].into_iter().flat_map(|file| [file; 100]) {
+            let (offset, buffer) = ((file * PAGE) as u64, queue.take_buffer().unwrap());
+            queue
+                .push(Request::read(file, offset, PAGE, buffer, 0))
+                .unwrap();
+        }
+        let (mut finished, start) = (Vec::new(), Instant::now());
+        while finished.len() < 100 {
+            assert!(start.elapsed() < Duration::from_secs(30));
+            queue
+                .wait(&mut finished, Some(Duration::from_millis(50)))
+                .unwrap();
+        }
+    };
+    let decide = |args: [u64; 6]| {
+        if args[3] == 0 {
+            Reply::Hang
+        } else {
+            Reply::Proceed
+        }
+    };
+    intercept(&[SYS_pread64], decide, body);
+}
+
+#[test]
 fn no_threads_to_be_had() {
     needs!(has_seccomp());
     let mut queue = Fixture::new().queue(Backend::Pread).unwrap();

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
 use serde_json::json;
-use tilefeed::plan::{Placement, evaluate};
+use tilefeed::plan::{Error, Placement, evaluate};
 
 use crate::args::{LOG_HELP, positive, read_log};
 use crate::report::Report;
@@ -29,7 +29,15 @@ pub(crate) struct Eval {
 impl Eval {
     pub(super) fn run(&self) -> Result<Report> {
         let placement = Placement::read(&self.placement)?;
-        let log = read_log(&self.log, Some(placement.rows().into()))?;
+        let log =
+            read_log(&self.log, Some(placement.rows().into())).map_err(|error| {
+                match error.downcast_ref() {
+                    Some(Error::IdOutOfRange { .. }) => {
+                        anyhow!("{error}; give `plan` the table's row count with --rows")
+                    }
+                    _ => error,
+                }
+            })?;
         let _bar = Bar::new("counting");
         let counted = evaluate(&placement, &log, self.batch)?;
         let rows_per_read = ratio(counted.rows_read, counted.page_reads);

@@ -62,10 +62,15 @@ pub(crate) struct Pack {
 
 impl Pack {
     pub(super) fn run(&self) -> Result<Report> {
+        let pinned = self
+            .placement
+            .as_ref()
+            .map(|path| path.with_added_extension("pinned"));
         let inputs = [
             Some(&self.source),
             self.log.as_ref(),
             self.placement.as_ref(),
+            pinned.as_ref(),
         ];
         check_store_path(&self.output, &Vec::from_iter(inputs.into_iter().flatten()))?;
         let storage = self.io.storage(&self.output)?;

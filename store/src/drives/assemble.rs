@@ -24,7 +24,14 @@ impl Drives {
             }
         }
         if found.is_empty() {
-            return Err(missing.swap_remove(0).1);
+            if missing.len() == 1 {
+                return Err(missing.swap_remove(0).1);
+            }
+            let causes: Vec<_> = missing.iter().map(|(_, cause)| cause.to_string()).collect();
+            return Err(Error::bad_file(path)(format!(
+                "no mirror opens: {}",
+                causes.join("; ")
+            )));
         }
         found.sort_by_key(|(_, superblock)| superblock.stripe);
         check_set(&found, set.stripes()).map_err(Error::bad_file(path))?;
@@ -73,7 +80,7 @@ fn check_set(found: &[(Drive, Superblock)], stripes: usize) -> Result<(), String
             all if all != stripes => {
                 let nth = superblock.stripe + 1;
                 return Err(format!(
-                    "{name} is stripe {nth} of {all}: name all, as stripe:A,B"
+                    "name all {all} drives, as stripe:A,B; {name} is stripe {nth} of {all}"
                 ));
             }
             _ if superblock.stripe != at % stripes => {

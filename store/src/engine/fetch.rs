@@ -23,6 +23,9 @@ use crate::units::to_usize;
 /// Wide rows make the queue shallower rather than let its buffers outgrow this.
 const BUFFER_BYTES_MAX: usize = 64 << 20;
 
+/// A read that a mirror has not answered after this long, or up to twice that, goes to another.
+const STALL: Duration = Duration::from_millis(500);
+
 pub(super) struct Fetcher {
     store: Arc<Shared>,
     queue: Box<dyn Queue>,
@@ -37,6 +40,8 @@ pub(super) struct Fetcher {
     free_tags: Vec<usize>,
     completions: Vec<Completion>,
     balancer: Balancer,
+    /// When to look for stalled reads next; never, without mirrors.
+    next_patrol: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,6 +49,8 @@ struct Flight {
     drive: usize,
     /// The slot of its job and its number there, or `None` for an orphan and a tag not in use.
     owner: Option<(usize, usize)>,
+    /// Whether a patrol has seen it already.
+    is_old: bool,
 }
 
 impl Fetcher {
@@ -69,6 +76,7 @@ impl Fetcher {
             ended: VecDeque::with_capacity(slots),
             flights: vec![Flight::default(); depth],
             balancer: Balancer::new(&store.drives),
+            next_patrol: (store.drives.mirrors() > 1).then(Instant::now),
 
             free_tags: (0..depth).collect(),
             completions: Vec::with_capacity(depth),
@@ -97,13 +105,14 @@ impl Fetcher {
         self.ended.pop_front()
     }
 
-    /// The time until the nearest deadline.
+    /// The time until the nearest deadline or patrol.
     pub(super) fn patience(&self) -> Option<Duration> {
         let deadlines = self
             .active
             .iter()
             .filter_map(|&slot| self.jobs[slot].as_ref()?.deadline);
         deadlines
+            .chain(self.next_patrol.filter(|_| !self.active.is_empty()))
             .min()
             .map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
@@ -138,6 +147,7 @@ impl Fetcher {
         }
         drop(landing);
         self.completions = completions;
+        self.patrol();
         self.retire();
         if let Err(cause) = outcome.and_then(|()| self.issue()) {
             for job in self.jobs.iter_mut().flatten() {
@@ -172,12 +182,38 @@ impl Fetcher {
                 result.map(|count| &bytes[..count]),
             ) {
                 Ok(block) => job.take_rows(&self.store, &read, block),
-                Err(fault) => job.reroute(&self.store, read, fault),
+                Err(fault) => job.reroute(&self.store, &read, fault),
             }
             job.landed += 1;
         }
         if let Some(buffer) = buffer {
             self.queue.return_buffer(buffer);
+        }
+    }
+
+    /// Orphans the reads that were in flight at the last patrol too, if another mirror can answer.
+    fn patrol(&mut self) {
+        if self.next_patrol.is_none_or(|due| Instant::now() < due) {
+            return;
+        }
+        self.next_patrol = Some(Instant::now() + STALL);
+        for flight in &mut self.flights {
+            let Some((slot, read)) = flight.owner else {
+                continue;
+            };
+            let job = self.jobs[slot]
+                .as_mut()
+                .expect("a job that ends orphans its reads");
+            if std::mem::replace(&mut flight.is_old, true)
+                && job.try_another_mirror(&self.store, &job.reads[read].clone(), flight.drive)
+            {
+                self.store.drives.members[flight.drive]
+                    .health
+                    .note_failed_read();
+                job.stats.bad_reads += 1;
+                job.landed += 1;
+                flight.owner = None;
+            }
         }
     }
 
@@ -237,6 +273,7 @@ impl Fetcher {
                 self.flights[tag] = Flight {
                     drive,
                     owner: Some((slot, job.issued)),
+                    is_old: false,
                 };
                 job.issued += 1;
                 job.stats.page_reads += geometry.pages_per_block() as u64;

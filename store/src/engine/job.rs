@@ -127,16 +127,23 @@ impl Job {
         }
     }
 
+    /// Queues a read again, if a mirror other than `drive` has yet to be tried.
+    pub(super) fn try_another_mirror(&mut self, store: &Shared, read: &Read, drive: usize) -> bool {
+        let tried_drives = read.tried_drives | 1 << drive;
+        let is_left = (tried_drives.count_ones() as usize) < store.drives.mirrors();
+        self.reads.extend(is_left.then(|| Read {
+            tried_drives,
+            ..read.clone()
+        }));
+        is_left
+    }
+
     /// Sends a bad read to another mirror; failing that, each of its rows to its next copy;
     /// failing that, fails the job.
-    pub(super) fn reroute(&mut self, store: &Shared, read: Read, fault: Fault) {
+    pub(super) fn reroute(&mut self, store: &Shared, read: &Read, fault: Fault) {
         self.stats.bad_reads += 1;
-        let tried_drives = read.tried_drives | 1 << fault.drive;
-        if (tried_drives.count_ones() as usize) < store.drives.mirrors() {
-            return self.reads.push(Read {
-                tried_drives,
-                ..read
-            });
+        if self.try_another_mirror(store, read, fault.drive) {
+            return;
         }
         let table = &store.tables[read.table];
         let first = self.wants.len();

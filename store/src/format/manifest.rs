@@ -154,6 +154,9 @@ impl TableEntry {
                 "{rows} rows, {pinned_rows} pinned, do not fit {blocks} blocks"
             ));
         }
+        if index.is_none() && (pinned_rows > 0 || geometry.blocks_for(rows) != u64::from(blocks)) {
+            return Err("it is not in id order, but has no index".to_owned());
+        }
         if table.checksums.bytes != 4 * table.pages() {
             return Err(format!(
                 "its checksums do not match its {} pages",
@@ -277,6 +280,14 @@ mod tests {
                 assert!(table.bytes() <= STORE_BYTES, "bit {bit}");
             }
         }
+    }
+
+    #[test]
+    fn a_placed_table_needs_its_index() {
+        let mut manifest = example();
+        manifest.tables[0].index = None;
+        let refusal = Manifest::decode(&manifest.encode(), STORE_BYTES, 1).unwrap_err();
+        assert!(refusal.contains("has no index"), "{refusal}");
     }
 
     #[test]

@@ -165,6 +165,13 @@ struct Head<'a> {
 impl<'a> Head<'a> {
     fn open(storage: &dyn Storage, path: &'a Path) -> Result<Self> {
         let file = storage.open(path).map_err(Error::io(path, "open"))?;
+        // A store may be packed over a device, under any of its names, and so must never be
+        // packed from one.
+        if file.is_device() {
+            return Err(Error::bad_file(path)(
+                "is a device; a table must be in a file".to_owned(),
+            ));
+        }
         let size = file.size().map_err(Error::io(path, "find the size"))?;
         Ok(Self { file, path, size })
     }

@@ -11,12 +11,12 @@ use serde_json::json;
 use tilefeed::cpu::{Bags, Kernels, Rows};
 use tilefeed::plan::{Placement, QueryLog};
 use tilefeed::rt::host::Team;
-use tilefeed::{Codec, Mode, Packer, RowFormat, Source, StoreOptions};
+use tilefeed::{Codec, Mode, Packer, RowFormat, Source, StoreOptions, Table};
 
 use self::workload::{WIDTH, Workload};
 use crate::args::{EffortName, Planning};
 use crate::measure::{Load, Measured};
-use crate::output::NpyWriter;
+use crate::output::{NpyWriter, write_whole};
 use crate::replay::{Pooling, Replay};
 use crate::report::Report;
 use crate::ui::{self, Bar, count, rounded};
@@ -51,16 +51,26 @@ impl Demo {
             return self.run_in(dir);
         }
         // /tmp is often in memory, and then says nothing about a disk.
+        let mut builder = tempfile::Builder::new();
+        builder.prefix("tilefeed-demo-");
         let on_disk = std::env::var_os("TMPDIR")
             .is_none()
-            .then(|| tempfile::tempdir_in("/var/tmp"));
+            .then(|| builder.tempdir_in("/var/tmp"));
         let dir = on_disk
             .and_then(Result::ok)
-            .map_or_else(tempfile::tempdir, Ok);
+            .map_or_else(|| builder.tempdir(), Ok);
         self.run_in(
             dir.context("cannot make a temporary folder; name one with --dir")?
                 .path(),
         )
+    }
+
+    /// Unless files are to be kept, unlinks one that is open, so that no interruption leaves it.
+    fn let_go(&self, path: &Path) -> Result<()> {
+        if self.dir.is_none() {
+            fs::remove_file(path).with_context(|| format!("{}: cannot remove", path.display()))?;
+        }
+        Ok(())
     }
 
     fn run_in(&self, dir: &Path) -> Result<Report> {
@@ -69,7 +79,13 @@ impl Demo {
             count(self.rows)
         ));
         let workload = Workload::new(self.rows, self.seed);
-        let source = save(&workload, dir)?;
+        let table = dir.join("demo-table.npy");
+        let source = save_table(&workload, &table)?;
+        self.let_go(&table)?;
+        if self.dir.is_some() {
+            save_log(&workload.train, &dir.join("demo-train.txt"))?;
+            save_log(&workload.test, &dir.join("demo-test.txt"))?;
+        }
         let expected = pool_in_memory(&workload)?;
 
         ui::say(format_args!(
@@ -89,13 +105,10 @@ impl Demo {
 
         ui::say("Packing it with and without the plan, checking the answers, and measuring");
         let serve = |name, placement| {
-            serve(
-                &dir.join(name),
-                &source,
-                placement,
-                &workload.test,
-                &expected,
-            )
+            let path = dir.join(name);
+            let table = pack(&path, &source, placement)?;
+            self.let_go(&path)?;
+            check_and_measure(&table, &workload.test, &expected)
         };
         let plain = serve("demo-id-order.tf", None)?;
         let planned = serve("demo-planned.tf", Some(&placement))?;
@@ -148,23 +161,16 @@ impl Demo {
     }
 }
 
-/// Writes the table and the logs as a user would have them.
-fn save(workload: &Workload, dir: &Path) -> Result<Source> {
-    let table = dir.join("demo-table.npy");
-    let mut writer = NpyWriter::create(&table, &[], workload.table.len() / WIDTH, WIDTH)?;
+fn save_table(workload: &Workload, path: &Path) -> Result<Source> {
+    let mut writer = NpyWriter::create(path, &[], workload.table.len() / WIDTH, WIDTH)?;
     writer.append(&workload.table)?;
     writer.finish()?;
-    for (name, log) in [
-        ("demo-train.txt", &workload.train),
-        ("demo-test.txt", &workload.test),
-    ] {
-        let line =
-            |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(" ") + "\n";
-        let path = dir.join(name);
-        fs::write(&path, log.iter().map(line).collect::<String>())
-            .with_context(|| format!("{}: cannot write", path.display()))?;
-    }
-    Ok(Source::open(table, None)?)
+    Ok(Source::open(path, None)?)
+}
+
+fn save_log(log: &QueryLog, path: &Path) -> Result<()> {
+    let line = |ids: &[u32]| ids.iter().map(u32::to_string).collect::<Vec<_>>().join(" ") + "\n";
+    write_whole(path, log.iter().map(line).collect::<String>().as_bytes())
 }
 
 /// The right answers, by the scalar reference, from rows that never went near a store.
@@ -185,22 +191,18 @@ fn pool_in_memory(workload: &Workload) -> Result<Vec<f32>> {
     Ok(pooled)
 }
 
-/// Packs a store, checks its answers to `log`, and measures it.
-fn serve(
-    path: &Path,
-    source: &Source,
-    placement: Option<&Placement>,
-    log: &QueryLog,
-    expected: &[f32],
-) -> Result<Measured> {
-    let mut bar = Bar::new("packing");
+fn pack(path: &Path, source: &Source, placement: Option<&Placement>) -> Result<Table> {
+    let bar = Bar::new("packing");
     Packer::new()
         .table(source, placement)
         .write(path, |done, total| bar.set(done, total))?;
-    bar.stage("checking");
-    let table = StoreOptions::new().cache_bytes(0).open(path)?.table(None)?;
+    Ok(StoreOptions::new().cache_bytes(0).open(path)?.table(None)?)
+}
+
+fn check_and_measure(table: &Table, log: &QueryLog, expected: &[f32]) -> Result<Measured> {
+    let bar = Bar::new("checking");
     let replay = Replay {
-        table: &table,
+        table,
         log,
         pooling: Pooling::SUM,
     };
@@ -212,7 +214,7 @@ fn serve(
             bar.set(answer.queries.end as u64, log.len() as u64);
             let expected = &expected[answer.queries.start * WIDTH..answer.queries.end * WIDTH];
             let bits = bytemuck::cast_slice::<f32, u32>;
-            let (path, queries) = (path.display(), &answer.queries);
+            let (path, queries) = (table.store().path().display(), &answer.queries);
             ensure!(
                 bits(answer.values) == bits(expected),
                 "{path}: wrong answer in queries {queries:?}"
