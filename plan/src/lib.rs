@@ -25,6 +25,7 @@ mod log;
 mod options;
 mod placement;
 mod planner;
+mod staging;
 
 pub use choose::Chooser;
 pub use error::{Error, Location};
@@ -32,7 +33,7 @@ pub use evaluate::{Evaluation, evaluate};
 pub use log::{LogFormat, QueryLog};
 pub use options::{Effort, PlanOptions, Progress};
 pub use placement::Placement;
-pub use planner::plan;
+pub use planner::{plan, replicate};
 
 /// Narrows a count or position that a check on the input has already bounded.
 #[inline]

@@ -113,20 +113,18 @@ impl PlanOptions {
         require(self.rows != Some(0), "rows", || {
             "a table has at least 1 row, not 0".into()
         })?;
-        require(
-            replicate.is_finite() && replicate >= 0.0,
-            "replicate",
-            || {
-                format!(
-                    "{replicate} is not a share of the table from 0 up, such as 0.4 for 40% more space"
-                )
-            },
-        )?;
+        check_replicate(replicate)?;
         require((0.0..=1.0).contains(&pin), "pin", || {
             format!("{pin} is not a share of the rows from 0 to 1, such as 0.1 for 10%")
         })?;
         check_batch(self.batch)
     }
+}
+
+pub(crate) fn check_replicate(share: f64) -> Result<(), Error> {
+    require(share.is_finite() && share >= 0.0, "replicate", || {
+        format!("{share} is not a share of the table from 0 up, such as 0.4 for 40% more space")
+    })
 }
 
 pub(crate) fn check_batch(batch: usize) -> Result<(), Error> {
@@ -135,7 +133,11 @@ pub(crate) fn check_batch(batch: usize) -> Result<(), Error> {
     })
 }
 
-fn require(holds: bool, name: &'static str, cause: impl FnOnce() -> String) -> Result<(), Error> {
+pub(crate) fn require(
+    holds: bool,
+    name: &'static str,
+    cause: impl FnOnce() -> String,
+) -> Result<(), Error> {
     if holds {
         Ok(())
     } else {

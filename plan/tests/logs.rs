@@ -203,3 +203,13 @@ fn an_empty_file_is_an_empty_log_and_a_missing_one_is_named() {
     let error = QueryLog::read("no/such.log", None).unwrap_err();
     assert!(error.to_string().starts_with("cannot read no/such.log: "));
 }
+
+#[test]
+fn a_log_is_written_in_the_binary_form() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("log.bin");
+    let log = read("1 9 3 4\n8 1 8\n\n2\n", None).unwrap();
+    log.write_binary(&path).unwrap();
+    let expected = binary(&[3, 9, 0, 3, 3, 4], &[7, 0, 7, 1]);
+    assert_eq!(std::fs::read(&path).unwrap(), expected);
+}

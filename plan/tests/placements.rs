@@ -117,3 +117,22 @@ fn reads_are_counted_with_replicas_batches_and_pinned_rows() {
         "query 1: id 5 is out of range for 5 rows"
     );
 }
+
+#[test]
+fn shrinking_drops_the_last_replica_pages_and_no_home() {
+    // Three home pages, where two would do.
+    let full: [&[u32]; 4] = [&[0, 3, 4], &[0], &[1, 3], &[2, 4]];
+    let shrink = |share| Placement::from_copies(full, [1]).unwrap().shrink(share);
+    let expected: [(f64, [&[u32]; 4]); 3] = [
+        (0.0, [&[0], &[0], &[1], &[2]]),
+        (1.0, [&[0, 3], &[0], &[1, 3], &[2]]),
+        (1e300, full),
+    ];
+    for (share, rows) in expected {
+        assert_eq!(
+            shrink(share).unwrap(),
+            Placement::from_copies(rows, [1]).unwrap()
+        );
+    }
+    assert!(shrink(-0.1).is_err() && shrink(f64::NAN).is_err());
+}

@@ -9,7 +9,9 @@ use proptest::test_runner::RngSeed;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use tilefeed_plan::{Effort, Placement, PlanOptions, Progress, QueryLog, evaluate, plan};
+use tilefeed_plan::{
+    Effort, Placement, PlanOptions, Progress, QueryLog, evaluate, plan, replicate,
+};
 
 fn planned(log: &QueryLog, options: &PlanOptions) -> Placement {
     plan(log, options, &mut |_| {}).unwrap()
@@ -238,4 +240,22 @@ fn each_stage_reports_from_zero_to_its_total() {
             (0, stage[0].total)
         );
     }
+}
+
+#[test]
+fn replicas_added_later_are_those_of_one_plan() {
+    let [log, _] = topical(640, 20, 6, 0.2, 2000);
+    let options = PlanOptions::new(8).effort(Effort::Fast).rows(650).pin(0.05);
+    let whole = planned(&log, &options.clone().replicate(0.4));
+    assert!(whole.replicas() > 0);
+
+    // Earlier replicas are replaced, and the pinned rows come from the placement.
+    let later = PlanOptions::new(8).effort(Effort::Fast).replicate(0.4);
+    for earlier in [0.0, 0.9] {
+        let homes = planned(&log, &options.clone().replicate(earlier));
+        assert_eq!(replicate(&homes, &log, &later, &mut |_| {}).unwrap(), whole);
+    }
+    let narrower = replicate(&whole, &log, &PlanOptions::new(4), &mut |_| {});
+    let message = narrower.unwrap_err().to_string();
+    assert!(message.contains("a page of 8 rows"), "{message}");
 }

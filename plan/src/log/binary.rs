@@ -1,9 +1,10 @@
 //! MaxEmbed's binary log: `u64 N, u64 C, u64 offset[N + 1], u32 id[offset[N]]`, little-endian.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use super::{LogFormat, QueryLog};
+use crate::staging::stage;
 use crate::{Error, Location};
 
 /// `file_bytes` is `None` for a pipe. Either way, memory grows only as data arrives.
@@ -72,6 +73,18 @@ pub(super) fn read(
     log.rows = rows;
     log.check_ids(rows)?;
     Ok(log)
+}
+
+pub(super) fn write(log: &QueryLog, path: &Path) -> io::Result<()> {
+    let staged = stage(path, |out| {
+        for word in [log.len() as u64, log.rows].iter().chain(&log.offsets) {
+            out.write_all(&word.to_le_bytes())?;
+        }
+        let mut ids = log.ids.iter();
+        ids.try_for_each(|id| out.write_all(&id.to_le_bytes()))
+    })?;
+    staged.persist(path)?;
+    Ok(())
 }
 
 fn next<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {

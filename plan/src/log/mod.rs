@@ -80,6 +80,16 @@ impl QueryLog {
         Ok(log)
     }
 
+    /// Writes the log in MaxEmbed's binary form, with ids from 0 whatever base it was read with.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written. No partial file is left.
+    pub fn write_binary(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        binary::write(self, path).map_err(Error::writing(path))
+    }
+
     /// Builds a log in memory.
     pub fn from_queries(queries: impl IntoIterator<Item = impl AsRef<[u32]>>) -> Self {
         let mut log = Self::empty(None);

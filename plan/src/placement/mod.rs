@@ -5,6 +5,7 @@ mod file;
 use std::fmt;
 use std::path::Path;
 
+use crate::options::check_replicate;
 use crate::{Error, Location, narrow};
 
 /// The file's positions are `i32`.
@@ -119,6 +120,25 @@ impl Placement {
     /// If a file cannot be written. No partial file is left.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         file::write(self, path.as_ref())
+    }
+
+    /// The placement without its last, least useful replica pages, so that it has no more pages
+    /// than `1 + replicate` times its rows would fill. Home pages always stay.
+    ///
+    /// # Errors
+    ///
+    /// If `replicate` is negative or not finite, or most of the pages that stay would be empty.
+    pub fn shrink(&self, replicate: f64) -> Result<Self, Error> {
+        check_replicate(replicate)?;
+        let copies = (f64::from(self.rows()) * (1.0 + replicate)).floor();
+        let pages = (copies / f64::from(self.widest_page)).ceil();
+        let stays = |&page: &u32| page < self.home_pages || f64::from(page) < pages;
+        let rows = (0..self.rows()).map(|row| {
+            // Replicas are in rising order, so those that stay come first.
+            let copies = self.copies(row);
+            &copies[..copies.partition_point(stays)]
+        });
+        Self::from_copies(rows, self.pinned.iter().copied())
     }
 
     /// The number of rows.

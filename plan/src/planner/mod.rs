@@ -3,7 +3,7 @@
 //! The rows that the log names become the vertices of a hypergraph ([`rows`], [`graph`]) and its
 //! queries the edges. A query costs one read for each page that it touches, so the aim is pages
 //! that few edges touch. [`smooth`] adds edges for pairs that the log suggests but has not shown,
-//! [`grow`] builds pages greedily, [`refine`] anneals them, and [`replicate`] adds pages of copies.
+//! [`grow`] builds pages greedily, [`refine`] anneals them, and [`mod@replicate`] adds pages of copies.
 //!
 //! Every budget counts steps, never time, and parallel work is cut into the same pieces on any
 //! number of threads. So a seed fixes the result.
@@ -19,11 +19,13 @@ mod replicate;
 mod rows;
 mod smooth;
 
+use crate::lists::Lists;
+use crate::options::require;
 use crate::{Error, Location, Placement, PlanOptions, Progress, QueryLog};
 use anneal::PageCost;
 use budget::Budget;
 use crew::Crew;
-use graph::Edges;
+use graph::{Edges, Graph};
 use rows::Rows;
 
 /// No vertex: a slot that a row outside the plan will fill, or such a row.
@@ -50,37 +52,12 @@ pub fn plan(
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Placement, Error> {
     options.check()?;
-    let rows = Rows::rank(log, options)?;
+    let rows = Rows::rank(log, options, &[])?;
     let width = rows.per_page();
     let budget = Budget::new(log, &rows, options);
     let mut crew = Crew::new(options, rows.vertices(), progress)?;
 
-    let mut edges = Edges::new(rows.vertices());
-    // With one row a page, no choice changes a count.
-    if width > 1 {
-        edges.add_requests(
-            log.requests(1),
-            &rows,
-            budget.longest_edge,
-            1.0,
-            crew.stage("indexing queries", log.len()),
-        );
-        for (pair, weight) in smooth::likely_pairs(&edges, budget.smoothed_vertices, &mut crew)? {
-            edges.add(&pair, weight);
-        }
-        if options.batch > 1 {
-            let batches = log.requests(options.batch);
-            let stage = crew.stage("indexing batches", batches.len());
-            edges.add_requests(
-                batches,
-                &rows,
-                budget.longest_batch_edge(),
-                BATCH_WEIGHT,
-                stage,
-            );
-        }
-    }
-    let graph = edges.index();
+    let graph = build_graph(log, &rows, options.batch, &budget, &mut crew)?;
 
     let stage = crew.stage("growing pages", rows.vertices());
     let mut slots = grow::home_pages(&graph, width, rows.spare_slots(), options.batch, stage);
@@ -94,9 +71,78 @@ pub fn plan(
         options.seed,
         &mut crew,
     )?;
-    let replicas = replicate::pages(graph, &slots, width, budget.replicating, &mut crew);
+    let homes = refine::pages_of(&slots, width, rows.vertices());
+    let replicas = replicate::pages(graph, &homes, width, budget.replicating, &mut crew);
+    finish(rows.copies(&slots, &replicas), rows)
+}
 
-    let (starts, copies) = rows.copies(&slots, &replicas).into_parts();
+/// Plans replica pages for a placement that exists, as [`plan`] does for its own.
+///
+/// The home pages and pinned rows of `placement` stay, and its replicas are replaced. It also
+/// gives the row count, so `rows` and `pin` in `options` are not used.
+///
+/// # Errors
+///
+/// As [`plan`], or if a page of `placement` has more rows than `options` allows.
+pub fn replicate(
+    placement: &Placement,
+    log: &QueryLog,
+    options: &PlanOptions,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<Placement, Error> {
+    let options = &options.clone().rows(placement.rows().into()).pin(0.0);
+    options.check()?;
+    let (widest, allowed) = (placement.widest_page(), options.rows_per_page);
+    require(widest <= allowed, "rows per page", || {
+        format!("the placement has a page of {widest} rows, which is more than {allowed}")
+    })?;
+    let rows = Rows::rank(log, options, placement.pinned())?;
+    let budget = Budget::new(log, &rows, options);
+    let mut crew = Crew::new(options, rows.vertices(), progress)?;
+
+    let graph = build_graph(log, &rows, options.batch, &budget, &mut crew)?;
+    let (homes, width) = (rows.homes_in(placement), rows.per_page());
+    let replicas = replicate::pages(graph, &homes, width, budget.replicating, &mut crew);
+    finish(rows.copies_beside(placement, &replicas), rows)
+}
+
+fn build_graph(
+    log: &QueryLog,
+    rows: &Rows,
+    batch: usize,
+    budget: &Budget,
+    crew: &mut Crew<'_>,
+) -> Result<Graph, Error> {
+    let mut edges = Edges::new(rows.vertices());
+    // With one row a page, no choice changes a count.
+    if rows.per_page() > 1 {
+        edges.add_requests(
+            log.requests(1),
+            rows,
+            budget.longest_edge,
+            1.0,
+            crew.stage("indexing queries", log.len()),
+        );
+        for (pair, weight) in smooth::likely_pairs(&edges, budget.smoothed_vertices, crew)? {
+            edges.add(&pair, weight);
+        }
+        if batch > 1 {
+            let batches = log.requests(batch);
+            let stage = crew.stage("indexing batches", batches.len());
+            edges.add_requests(
+                batches,
+                rows,
+                budget.longest_batch_edge(),
+                BATCH_WEIGHT,
+                stage,
+            );
+        }
+    }
+    Ok(edges.index())
+}
+
+fn finish(copies: Lists, rows: Rows) -> Result<Placement, Error> {
+    let (starts, copies) = copies.into_parts();
     Placement::new(starts, copies, rows.into_pinned())
         .map_err(|cause| Location::default().malformed(cause))
 }

@@ -10,7 +10,6 @@ use super::budget::Replicating;
 use super::candidates::Candidates;
 use super::crew::Crew;
 use super::graph::Graph;
-use super::refine::pages_of;
 use super::{ranked, sample, unranked};
 use crate::lists::Lists;
 use crate::narrow;
@@ -22,10 +21,11 @@ const FIRST: u32 = 1 << 31;
 /// Waste or savings below this, in reads over the whole log, are rounding errors or guesswork.
 const NEGLIGIBLE: f32 = 0.05;
 
-/// Returns the vertices of each replica page, the most useful page first.
+/// Returns the vertices of each replica page, the most useful page first. `page_of` has the home
+/// of each vertex.
 pub(super) fn pages(
     graph: Graph,
-    slots: &[u32],
+    page_of: &[u32],
     width: usize,
     budget: Replicating,
     crew: &mut Crew<'_>,
@@ -35,7 +35,7 @@ pub(super) fn pages(
         return ordered;
     }
     let mut stage = crew.stage("adding replicas", budget.pages);
-    let mut state = Replicator::new(graph, slots, width, budget);
+    let mut state = Replicator::new(graph, page_of, width, budget);
     let (mut pages, mut savings) = (Lists::default(), Vec::new());
     let (mut best, mut draft) = (Draft::default(), Draft::default());
     while pages.len() < budget.pages {
@@ -117,8 +117,7 @@ fn count_waste(waste: &mut [f32], members: &[u32], weight: f32) {
 }
 
 impl Replicator {
-    fn new(mut graph: Graph, slots: &[u32], width: usize, budget: Replicating) -> Self {
-        let page_of = pages_of(slots, width, graph.vertices());
+    fn new(mut graph: Graph, page_of: &[u32], width: usize, budget: Replicating) -> Self {
         let mut waste = vec![0.0; graph.vertices()];
         let mut by_page = Vec::new();
         for (edge, &weight) in (0..).zip(&graph.weights) {

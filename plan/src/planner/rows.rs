@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::HOLE;
 use crate::lists::Lists;
 use crate::placement::MAX_COPIES;
-use crate::{Error, Location, PlanOptions, QueryLog, index, narrow};
+use crate::{Error, Location, Placement, PlanOptions, QueryLog, index, narrow};
 
 /// A row count that comes from the log alone is believed up to this, or up to this many rows for
 /// each id. Beyond both, the ids are likelier hashes, and the placement would take gigabytes.
@@ -26,7 +26,8 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub(super) fn rank(log: &QueryLog, options: &PlanOptions) -> Result<Self, Error> {
+    /// The `kept` rows, in rising order, are pinned beside the share that `options` asks for.
+    pub(super) fn rank(log: &QueryLog, options: &PlanOptions, kept: &[u32]) -> Result<Self, Error> {
         let rows = row_count(log, options)?;
         let mut uses = vec![0u32; rows];
         let mut distinct = Vec::new();
@@ -39,6 +40,7 @@ impl Rows {
         }
         let uses_of = |row: &u32| uses[*row as usize];
         let mut row_of: Vec<u32> = (0..narrow(rows)).filter(|row| uses_of(row) > 0).collect();
+        row_of.retain(|row| kept.binary_search(row).is_err());
         row_of.sort_by_key(|row| Reverse(uses_of(row)));
 
         let pins = whole(options.pin * rows as f64 + ROUNDING);
@@ -48,6 +50,7 @@ impl Rows {
                 .filter(|row| uses_of(row) == 0)
                 .take(pins - pinned.len()),
         );
+        pinned.extend_from_slice(kept);
         pinned.sort_unstable();
 
         let planned_uses: u64 = row_of.iter().map(|row| u64::from(uses_of(row))).sum();
@@ -118,10 +121,7 @@ impl Rows {
             .filter(|&row| self.vertex(row).is_none() && self.pinned.binary_search(&row).is_err());
         let pinned = self.pinned.iter().rev().copied().zip(free.clone().rev());
 
-        let first_replica = narrow(self.home_pages());
-        let replicas = replicas
-            .pairs()
-            .map(|(page, &vertex)| (row(vertex), first_replica + page));
+        let replicas = self.replica_copies(replicas, narrow(self.home_pages()));
         Lists::gather(
             self.len(),
             planned
@@ -129,6 +129,30 @@ impl Rows {
                 .chain(pinned)
                 .chain(replicas),
         )
+    }
+
+    /// The home page that `placement` gives each vertex.
+    pub(super) fn homes_in(&self, placement: &Placement) -> Vec<u32> {
+        let homes = self.row_of.iter().map(|&row| placement.copies(row)[0]);
+        homes.collect()
+    }
+
+    /// Each row's pages, given a placement of their homes and the replica pages' vertices.
+    pub(super) fn copies_beside(&self, placement: &Placement, replicas: &Lists) -> Lists {
+        let homes = (0..placement.rows()).map(|row| (row, placement.copies(row)[0]));
+        let replicas = self.replica_copies(replicas, placement.home_pages());
+        Lists::gather(self.len(), homes.chain(replicas))
+    }
+
+    /// Each row of each replica page, with that page's number.
+    fn replica_copies(
+        &self,
+        replicas: &Lists,
+        first_page: u32,
+    ) -> impl Iterator<Item = (u32, u32)> + Clone {
+        replicas
+            .pairs()
+            .map(move |(page, &vertex)| (self.row_of[vertex as usize], first_page + page))
     }
 
     pub(super) fn into_pinned(self) -> Vec<u32> {
