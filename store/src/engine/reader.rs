@@ -19,6 +19,7 @@ use super::stats::Stats;
 use super::ticket::{Abandoned, Ticket};
 use crate::error::{Error, Result, require};
 use crate::store::Store;
+use crate::units::to_u32;
 
 const DEPTH_MAX: usize = 4096;
 const BATCHES_MAX: usize = 1024;
@@ -30,6 +31,8 @@ pub struct ReaderOptions {
     batches: usize,
     batch_bytes: usize,
     progress_thread: bool,
+    time_preparation: bool,
+    record_reads: bool,
 }
 
 impl Default for ReaderOptions {
@@ -39,6 +42,8 @@ impl Default for ReaderOptions {
             batches: 16,
             batch_bytes: 1 << 30,
             progress_thread: false,
+            time_preparation: false,
+            record_reads: false,
         }
     }
 }
@@ -80,6 +85,20 @@ impl ReaderOptions {
         self
     }
 
+    /// Fills in [`Stats::preparing`], at the cost of reading the clock twice for each batch.
+    #[must_use]
+    pub fn time_preparation(mut self, wanted: bool) -> Self {
+        self.time_preparation = wanted;
+        self
+    }
+
+    /// Keeps a record for [`Reader::drain_reads`]. It grows by four bytes a read until drained.
+    #[must_use]
+    pub fn record_reads(mut self, wanted: bool) -> Self {
+        self.record_reads = wanted;
+        self
+    }
+
     /// Makes a reader for all tables of `store`.
     ///
     /// # Errors
@@ -110,6 +129,7 @@ impl ReaderOptions {
             preparer: Preparer::new(self.batch_bytes),
             deliverer: Deliverer::new(),
             stats: Stats::default(),
+            useful_rows: Vec::new(),
         })
     }
 
@@ -143,6 +163,8 @@ pub struct Reader {
     preparer: Preparer,
     deliverer: Deliverer,
     stats: Stats,
+    /// Of each read since the last drain, if reads are recorded.
+    useful_rows: Vec<u32>,
 }
 
 /// A place in the reader's queue. It is in use from `submit` until its ticket is gone.
@@ -261,6 +283,12 @@ impl Reader {
         self.stats
     }
 
+    /// How many rows each read was made for, in the batches that have ended since the last call.
+    /// Empty unless [`ReaderOptions::record_reads`] is set.
+    pub fn drain_reads(&mut self) -> impl ExactSizeIterator<Item = u32> {
+        self.useful_rows.drain(..)
+    }
+
     fn start(&mut self, batch: Batch, output: Option<&Output>) -> Result<Ticket> {
         self.revive()?;
         self.collect();
@@ -277,7 +305,11 @@ impl Reader {
         let Slot::Free(job) = &mut self.slots[slot] else {
             unreachable!("found free")
         };
+        let since = self.options.time_preparation.then(Instant::now);
         let output_len = self.preparer.prepare(&self.store.shared, batch, job)?;
+        if let Some(since) = since {
+            job.stats.preparing = since.elapsed();
+        }
         output.map_or(Ok(()), |output| output.check_len(output_len))?;
 
         let job = self.slots[slot].take_job();
@@ -332,6 +364,11 @@ impl Reader {
         job.stats.batches = 1;
         job.stats.failed_batches = u64::from(job.failure.is_some() || !job.has_ended());
         self.stats += job.stats;
+        if self.options.record_reads {
+            let reads = job.reads[..job.issued].iter();
+            self.useful_rows
+                .extend(reads.map(|read| to_u32(read.wants.len())));
+        }
         let slot = job.slot;
         self.slots[slot] = Slot::Ended(job);
     }

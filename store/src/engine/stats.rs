@@ -28,6 +28,9 @@ pub struct Stats {
     pub bad_reads: u64,
     /// Time spent blocked until rows arrived.
     pub waited: Duration,
+    /// Time spent checking batches, taking rows from memory and choosing pages. Zero unless
+    /// [`ReaderOptions::time_preparation`](crate::ReaderOptions::time_preparation) is set.
+    pub preparing: Duration,
 }
 
 impl AddAssign for Stats {
@@ -42,5 +45,6 @@ impl AddAssign for Stats {
         self.bytes_read += other.bytes_read;
         self.bad_reads += other.bad_reads;
         self.waited += other.waited;
+        self.preparing += other.preparing;
     }
 }
