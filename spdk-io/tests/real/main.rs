@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod pcie;
+mod steady;
 mod store;
 #[path = "../../../block-io/tests/conformance/suite.rs"]
 mod suite;

@@ -13,7 +13,7 @@ use tilefeed_spdk_io::{Spdk, SpdkOptions};
 
 use crate::common::{Named, drain, eventually, fill, fork, push, queue, read, says, settle};
 use crate::target::{Medium, NQN, Target, allowed_cpus};
-use crate::{common, store, suite};
+use crate::{common, steady, store, suite};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// What a busy machine may add to a timeout.
@@ -72,6 +72,14 @@ mod conformance {
 fn a_store_is_packed_and_served() {
     let (_turn, target) = (turn(), target([SMALL]));
     store::packs_and_serves(Spdk::default(), &target.address(1));
+}
+
+#[test]
+#[cfg_attr(not(feature = "spdk"), ignore = "needs SPDK")]
+fn reads_allocate_nothing() {
+    let (_turn, target, spdk) = (turn(), target([SMALL]), Spdk::default());
+    let file = spdk.open(&target.address(1)).unwrap();
+    assert_eq!(steady::allocations(&mut *queue(&spdk, &[&file], 32), 32), 0);
 }
 
 #[test]
