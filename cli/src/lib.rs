@@ -13,6 +13,7 @@ mod measure;
 mod output;
 mod replay;
 mod report;
+mod scratch;
 mod ui;
 
 use std::ffi::OsString;

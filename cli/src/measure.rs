@@ -8,17 +8,18 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Args;
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tilefeed::io::Route;
 use tilefeed::rt::host::Team;
 use tilefeed::{DriveStatus, Reader, ReaderOptions, Stats};
 
 use crate::args::{between, number, positive};
-use crate::replay::Replay;
+use crate::replay::{Answer, Replay};
 use crate::report::drives_json;
 use crate::ui::{Bar, ratio};
 
-#[derive(Clone, Copy, Debug, Args)]
+#[derive(Clone, Copy, Debug, Args, Serialize, Deserialize)]
 pub(crate) struct Load {
     /// Readers, each on its own thread. They share the log's batches
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = between(1, 1024))]
@@ -37,6 +38,17 @@ pub(crate) struct Load {
     pub(crate) time: f64,
 }
 
+/// What to do beside timing the batches.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extras<'a> {
+    /// Is given each answer, on its reader's thread and outside its latency.
+    pub(crate) consume: Option<&'a Consumer<'a>>,
+    pub(crate) time_preparation: bool,
+    pub(crate) record_reads: bool,
+}
+
+type Consumer<'a> = dyn Fn(&Answer) -> Result<()> + Sync + 'a;
+
 pub(crate) struct Measured {
     load: Load,
     pub(crate) route: Route,
@@ -44,13 +56,30 @@ pub(crate) struct Measured {
     pub(crate) seconds: f64,
     pub(crate) queries: u64,
     pub(crate) stats: Stats,
+    /// The latencies of all batches, added up.
+    pub(crate) latency: Duration,
+    /// The time in [`Extras::consume`], over all threads.
+    pub(crate) consuming: Duration,
+    /// Of each read, reader by reader, with [`Extras::record_reads`].
+    pub(crate) useful_rows: Vec<u32>,
     latency_ns: Histogram<u64>,
 }
 
 impl Load {
     /// The log has a query at least.
     pub(crate) fn measure(self, replay: Replay) -> Result<Measured> {
+        self.measure_with(replay, Extras::default(), Some(&Bar::new("measuring")))
+    }
+
+    pub(crate) fn measure_with(
+        self,
+        replay: Replay,
+        extras: Extras,
+        bar: Option<&Bar>,
+    ) -> Result<Measured> {
         let options = ReaderOptions::new()
+            .time_preparation(extras.time_preparation)
+            .record_reads(extras.record_reads)
             .depth(self.depth)
             .batches(self.in_flight);
         let mut lanes: Vec<_> = (0..self.threads)
@@ -59,24 +88,31 @@ impl Load {
                 Ok(Lane {
                     reader,
                     queries: 0,
+                    latency: Duration::ZERO,
+                    consuming: Duration::ZERO,
                     latency_ns: Histogram::new(3)?,
                     outcome: Ok(()),
                 })
             })
             .collect::<Result<_>>()?;
         let mut team = Team::with_workers(self.threads)?;
-        let bar = Bar::new("measuring");
         let schedule = Schedule::new(self, replay.log.len());
         team.run_with(&mut lanes, |_, lane| {
             lane.outcome = replay.run(
                 &mut lane.reader,
                 self.in_flight,
-                schedule.batches(&bar),
+                schedule.batches(bar),
                 |answer| {
                     lane.queries += answer.queries.len() as u64;
-                    Ok(lane
-                        .latency_ns
-                        .record(answer.latency.as_nanos().try_into()?)?)
+                    lane.latency += answer.latency;
+                    lane.latency_ns
+                        .record(answer.latency.as_nanos().try_into()?)?;
+                    if let Some(consume) = extras.consume {
+                        let since = Instant::now();
+                        consume(&answer)?;
+                        lane.consuming += since.elapsed();
+                    }
+                    Ok(())
                 },
             );
             if lane.outcome.is_err() {
@@ -91,12 +127,18 @@ impl Load {
             seconds: schedule.started.elapsed().as_secs_f64(),
             queries: 0,
             stats: Stats::default(),
+            latency: Duration::ZERO,
+            consuming: Duration::ZERO,
+            useful_rows: Vec::new(),
             latency_ns: Histogram::new(3)?,
         };
-        for lane in lanes {
+        for mut lane in lanes {
             lane.outcome?;
             measured.queries += lane.queries;
             measured.stats += lane.reader.stats();
+            measured.latency += lane.latency;
+            measured.consuming += lane.consuming;
+            measured.useful_rows.extend(lane.reader.drain_reads());
             measured.latency_ns.add(lane.latency_ns)?;
         }
         Ok(measured)
@@ -108,6 +150,8 @@ impl Load {
 struct Lane {
     reader: Reader,
     queries: u64,
+    latency: Duration,
+    consuming: Duration,
     latency_ns: Histogram<u64>,
     outcome: Result<()>,
 }
@@ -145,7 +189,7 @@ impl Schedule {
         self.end.store(0, Relaxed);
     }
 
-    fn batches(&self, bar: &Bar) -> impl Iterator<Item = Range<usize>> {
+    fn batches(&self, bar: Option<&Bar>) -> impl Iterator<Item = Range<usize>> {
         // Long enough that the shared counter, the clock and the bar cost nothing.
         let run_len = 256_usize.div_ceil(self.batch);
         let per_pass = self.queries.div_ceil(self.batch);
@@ -159,7 +203,7 @@ impl Schedule {
                 Some(time) => (micros(self.started.elapsed()), micros(time)),
                 None => (first as u64, per_pass as u64),
             };
-            bar.set(done, total);
+            bar.inspect(|bar| bar.set(done, total));
             (first < end && (first == 0 || done < total)).then(|| first..end.min(first + run_len))
         });
         runs.flatten().map(move |number| {
@@ -176,6 +220,12 @@ impl Measured {
 
     pub(crate) fn page_reads_per_query(&self) -> f64 {
         ratio(self.stats.page_reads, self.queries)
+    }
+
+    /// The share of the batches' distinct rows that came from memory.
+    pub(crate) fn hit_rate(&self) -> f64 {
+        let hits = self.stats.cache_hits + self.stats.pinned_hits;
+        ratio(hits, hits + self.stats.misses)
     }
 
     pub(crate) fn latency_us(&self, quantile: f64) -> f64 {

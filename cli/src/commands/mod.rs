@@ -6,8 +6,10 @@ mod devices;
 mod eval;
 mod info;
 mod lookup;
+mod maxembed;
 mod pack;
 mod plan;
+mod report;
 mod sim;
 mod verify;
 
@@ -24,8 +26,11 @@ pub(crate) enum Command {
     Pack(pack::Pack),
     Lookup(lookup::Lookup),
     Bench(bench::Bench),
+    Report(report::Study),
     Info(info::Info),
     Verify(verify::Verify),
+    #[command(subcommand)]
+    Maxembed(maxembed::Tool),
     Sim(sim::Sim),
     /// List I/O and compute back ends, with the reason for each one that is missing
     Devices,
@@ -40,9 +45,11 @@ impl Command {
             Self::Pack(command) => command.run(),
             Self::Lookup(command) => command.run(),
             Self::Bench(command) => command.run(),
+            Self::Report(command) => command.run(),
             Self::Info(command) => command.run(),
             Self::Verify(command) => command.run(),
             Self::Sim(command) => command.run(),
+            Self::Maxembed(tool) => tool.run(),
             Self::Devices => Ok(devices::run()),
         }
     }
