@@ -1,8 +1,9 @@
 //! Instructions as the interpreter wants them: decoded once, with every operand in a fixed field.
 //!
-//! Both register files share one numbering, `$m0`–`$m15` and then `$a0`–`$a15`. An unused source
-//! field names a zero register and an unused immediate is 0, so an operand that may be either is their
-//! sum. A destination that discards its value names [`SINK`], so no write needs a test.
+//! Both register files share one numbering, `$m0` to `$m15` and then `$a0` to `$a15`. An unused
+//! source field names a zero register and an unused immediate is 0, so an operand that may be
+//! either is their sum. A destination that discards its value names [`SINK`], so no write needs a
+//! test.
 
 mod table;
 

@@ -9,7 +9,7 @@
 //! | `m`, `mm`, `a`, `aa`, `aaaa` | A register, pair or quad |
 //! | the same, then `+=`, `++` or `@` | One that is written so, and is both read and changed |
 //! | the same, then `!` | One that is read and changed, with no mark in the source |
-//! | `B`, `H` | `$aN:B`; `$aN:BL` or `$aN:BU`. `:B` and `:BL` are one encoding, and either will do |
+//! | `B`, `H` | `$aN:B`; `$aN:BL` or `$aN:BU` (`:B` and `:BL` are one encoding) |
 //! | `zN`, `sN`, `xN` | An immediate of N bits: unsigned, signed, or either |
 //! | `n16` | A signed immediate, to be negated |
 //! | `t12` | Twelve bits at the bottom or at the top of a word |

@@ -2,7 +2,7 @@
 
 use super::access::Stop;
 use super::bits;
-use super::numbers::{DIVISION_BY_ZERO, INVALID, OVERFLOW, gather, lane};
+use super::numbers::{DIVISION_BY_ZERO, INVALID, OVERFLOW, lane, mask};
 use super::random::Random;
 use super::thread::{Thread, join, split};
 use crate::FaultKind;
@@ -41,6 +41,12 @@ pub(super) fn execute(thread: &mut Thread, op: &Op<Aux>, weights: &[u64; 64]) ->
         }
         Aux::Binary(Lanes::F32x2, Binary::Add) => unit.binary(Lanes::F32x2, Binary::Add, x, y),
         Aux::Binary(Lanes::F32x2, Binary::Mul) => unit.binary(Lanes::F32x2, Binary::Mul, x, y),
+        Aux::Binary(Lanes::F16x4, Binary::Add) if args.imm == 0 => {
+            unit.binary(Lanes::F16x4, Binary::Add, x, y)
+        }
+        Aux::Convert(Lanes::F16x2, Lanes::F32x2) => {
+            unit.pack(Lanes::F32x2, |_, i| lane(Lanes::F16x2, x, i))
+        }
         Aux::Matrix(shape) => unit.matrix(shape, [x, y], args.imm, weights)?,
         Aux::Get => unit.get(args.imm)?.into(),
         Aux::Put => unit.put(args.imm, split(x)[0]).map(|()| 0)?,
@@ -110,20 +116,24 @@ impl FloatUnit {
 
     #[inline(always)]
     fn binary(&mut self, lanes: Lanes, operation: Binary, x: u64, y: u64) -> u64 {
-        self.pack(lanes, |unit, index| {
-            let (x, y) = (lane(lanes, x, index), lane(lanes, y, index));
-            let value = match operation {
-                Binary::Add => x + y,
-                Binary::Sub => x - y,
-                Binary::Mul => x * y,
-                Binary::Div => x / y,
-                Binary::Min => -maximum(-x, -y),
-                Binary::Max => maximum(x, y),
-                Binary::AbsAdd => x.abs() + y.abs(),
-                Binary::AbsMax => maximum(x.abs(), y.abs()),
-            };
-            unit.result(value, &[x, y])
-        })
+        self.pack(
+            lanes,
+            #[inline(always)]
+            |unit, index| {
+                let (x, y) = (lane(lanes, x, index), lane(lanes, y, index));
+                let value = match operation {
+                    Binary::Add => x + y,
+                    Binary::Sub => x - y,
+                    Binary::Mul => x * y,
+                    Binary::Div => x / y,
+                    Binary::Min => -maximum(-x, -y),
+                    Binary::Max => maximum(x, y),
+                    Binary::AbsAdd => x.abs() + y.abs(),
+                    Binary::AbsMax => maximum(x.abs(), y.abs()),
+                };
+                unit.result(value, &[x, y])
+            },
+        )
     }
 
     /// `wide` is the first source with the two registers after it.
@@ -143,9 +153,8 @@ impl FloatUnit {
             Aux::LowWords => join(x0, y0),
             Aux::HighWords => join(x1, y1),
             Aux::Binary(lanes, operation) => self.binary(lanes, operation, first, y),
-            Aux::Compare(lanes, relation) => gather(lanes, |i| {
-                let holds = compare(relation, lane(lanes, first, i), lane(lanes, y, i));
-                if holds { u32::MAX } else { 0 }
+            Aux::Compare(lanes, relation) => mask(lanes, |i| {
+                compare(relation, lane(lanes, first, i), lane(lanes, y, i))
             }),
             Aux::Unary(lanes, function) => self.pack(lanes, |unit, i| {
                 let x = lane(lanes, x, i);
@@ -162,9 +171,9 @@ impl FloatUnit {
             Aux::ToUnsigned => self.integer(scalar, 0, u32::MAX.into()),
             Aux::Round => round(scalar, imm)?.to_bits().into(),
             Aux::Class => class(f32::from_bits(x0)),
-            Aux::PairSums(lanes) => gather(Lanes::F32x2, |i| {
+            Aux::PairSums(lanes) => self.pack(Lanes::F32x2, |unit, i| {
                 let pair = [2 * i, 2 * i + 1].map(|i| lane(lanes, x, i % lanes.count()));
-                self.result(pair[0] + pair[1], &pair).to_bits()
+                unit.result(pair[0] + pair[1], &pair)
             }),
             Aux::PairMaxima(lanes) => self.pack(Lanes::F16x2, |_, i| {
                 let [a, b] = [2 * i, 2 * i + 1].map(|i| lane(lanes, x, i % lanes.count()));
@@ -197,8 +206,7 @@ impl FloatUnit {
             Aux::Gaussian(lanes) => self.pack(lanes, |unit, _| unit.random.gaussian()),
             Aux::RandomMask(lanes) => {
                 let (draws, keep_below) = (self.random.next(), y & 0x1_ffff);
-                let keeps = |i: usize| draws >> (16 * i) & 0xffff < keep_below;
-                x & gather(lanes, |i| if keeps(i) { u32::MAX } else { 0 })
+                x & mask(lanes, |i| draws >> (16 * i) & 0xffff < keep_below)
             }
             Aux::Symmetric(lanes) => self.pack(lanes, |_, i| {
                 let width = if lanes.is_half() { 16 } else { 32 };

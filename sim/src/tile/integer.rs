@@ -9,26 +9,31 @@ use crate::isa::{Args, Main, Op, Width, ZERO};
 const MAX_REPEAT_COUNT: u32 = 0xffff;
 
 /// Where a context goes after an instruction.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Flow {
     Next,
-    Jump(u32),
+    Jumped,
     /// The instruction is the machine's to execute.
     System,
 }
 
-/// `next` is the address after the instruction or its bundle.
+/// The thread's `pc` is already past the instruction or its bundle.
 #[inline(always)]
 pub(super) fn execute<const WATCH: bool>(
     thread: &mut Thread,
     bus: &mut Bus<'_>,
     op: &Op<Main>,
-    next: u32,
 ) -> Result<Flow, Stop> {
     let args = &op.args;
     let x = thread.registers[args.a];
     let y = thread.registers[args.c].wrapping_add(args.imm);
-    let jump_if = |taken: bool| Ok(if taken { Flow::Jump(y) } else { Flow::Next });
+    let jump_if = |thread: &mut Thread, taken: bool| {
+        if !taken {
+            return Ok(Flow::Next);
+        }
+        thread.pc = y;
+        Ok(Flow::Jumped)
+    };
     let base = |thread: &Thread| x.wrapping_add(thread.registers[args.b]);
     let indexed = |thread: &Thread, bytes: u32| base(thread).wrapping_add(y.wrapping_mul(bytes));
     let step = |thread: &mut Thread, bytes: u32| {
@@ -97,20 +102,20 @@ pub(super) fn execute<const WATCH: bool>(
             return load_with_delta::<WATCH>(thread, bus, op).map(|()| Flow::Next);
         }
 
-        Main::Jump => return jump_if(true),
-        Main::JumpIfZero => return jump_if(x == 0),
-        Main::JumpUnlessZero => return jump_if(x != 0),
-        Main::JumpIfNegative => return jump_if(x.cast_signed() < 0),
-        Main::JumpUnlessNegative => return jump_if(x.cast_signed() >= 0),
+        Main::Jump => return jump_if(thread, true),
+        Main::JumpIfZero => return jump_if(thread, x == 0),
+        Main::JumpUnlessZero => return jump_if(thread, x != 0),
+        Main::JumpIfNegative => return jump_if(thread, x.cast_signed() < 0),
+        Main::JumpUnlessNegative => return jump_if(thread, x.cast_signed() >= 0),
         Main::CountDown => {
             thread.registers[args.a] = x.saturating_sub(1);
-            return jump_if(x != 0);
+            return jump_if(thread, x != 0);
         }
         Main::Call => {
-            thread.registers[args.d] = next;
-            return jump_if(true);
+            thread.registers[args.d] = thread.pc;
+            return jump_if(thread, true);
         }
-        Main::Repeat => return repeat(thread, y, next, next + 8 * (u32::from(args.b) + 1)),
+        Main::Repeat => return repeat(thread, y, u32::from(args.b) + 1),
 
         Main::Get
         | Main::Put
@@ -135,9 +140,13 @@ fn update(thread: &mut Thread, register: u8, value: u32) {
     thread.registers[ZERO] = 0;
 }
 
-fn repeat(thread: &mut Thread, count: u32, first: u32, end: u32) -> Result<Flow, Stop> {
+fn repeat(thread: &mut Thread, count: u32, bundles: u32) -> Result<Flow, Stop> {
+    let (first, end) = (thread.pc, thread.pc + 8 * bundles);
     match count {
-        0 => Ok(Flow::Jump(end)),
+        0 => {
+            thread.pc = end;
+            Ok(Flow::Jumped)
+        }
         1..=MAX_REPEAT_COUNT => {
             thread.repeat = Repeat { first, end, count };
             Ok(Flow::Next)

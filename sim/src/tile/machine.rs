@@ -1,23 +1,22 @@
 //! The round-robin of a tile's contexts.
 //!
 //! Cycle `c` belongs to worker `c % 6` while that worker runs, and otherwise to the supervisor.
-//! Cycles in which nobody can issue are skipped, not counted out.
 
 use super::access::{Bus, Stop};
 use super::call::Kind;
 use super::check::Checker;
-use super::integer::{self, Flow};
+use super::integer::Flow;
+use super::issue::{Issuer, slot};
 use super::memory::Memory;
-use super::thread::{Repeat, SUPERVISOR, Thread, context, split};
+use super::thread::{Repeat, SUPERVISOR, Thread, context};
 use super::{Call, Checks, Options, Profile, Run, float};
-use crate::isa::{Aux, Issue, LR, Main, SP, VERTEX_BASE, WORKER_BASE};
+use crate::isa::{Issue, LR, Main, SP, VERTEX_BASE, WORKER_BASE};
 use crate::program::{Image, RETURN_ADDRESS};
 use crate::{Error, Fault, FaultKind, WORKERS};
 
 /// The depth of the pipeline, which is what each of the supervisor's stalls costs.
-pub(super) const STALL_CYCLES: u64 = 6;
+const STALL_CYCLES: u64 = 6;
 
-const ROUND: u64 = WORKERS as u64;
 const ALL_WORKERS: u32 = (1 << WORKERS) - 1;
 
 /// What a tile's processor keeps from one call to the next.
@@ -81,8 +80,14 @@ pub(super) struct Machine<'a> {
     /// A bit for each running worker.
     pub active: u32,
     pub supervisor: Supervisor,
-    /// The first cycle in which the supervisor may issue.
-    pub ready: u64,
+    pipeline: Pipeline,
+}
+
+/// When the supervisor may issue.
+#[derive(Default)]
+struct Pipeline {
+    /// The first cycle in which it may.
+    ready: u64,
     /// For each of its registers, the first cycle in which using it costs no stall.
     settled: [u64; 16],
 }
@@ -107,24 +112,19 @@ impl<'a> Machine<'a> {
             run: Run::default(),
             active: 0,
             supervisor: Supervisor::Returned,
-            ready: 0,
-            settled: [0; _],
+            pipeline: Pipeline::default(),
         }
     }
 
-    pub(super) fn run<'c>(
-        mut self,
-        calls: impl IntoIterator<Item = &'c Call>,
-    ) -> Result<Run, Error> {
-        let calls: Vec<_> = calls.into_iter().collect();
+    pub(super) fn run(mut self, calls: &[&Call]) -> Result<Run, Error> {
         let mut registers = calls.iter().flat_map(|call| &call.registers);
         if let Some(&(index, _)) = registers.find(|(index, _)| *index > SP) {
             return Err(Error::NoSuchRegister(index));
         }
         let outcome = if self.options.checks == Checks::NONE && self.profile.is_none() {
-            self.dispatch::<false>(&calls)
+            self.dispatch::<false>(calls)
         } else {
-            self.dispatch::<true>(&calls)
+            self.dispatch::<true>(calls)
         };
         self.core.clock += self.run.cycles;
         if let Some(profile) = &mut self.profile {
@@ -226,139 +226,49 @@ impl<'a> Machine<'a> {
                 Supervisor::Joining if self.active == 0 => {
                     self.bus.checker.joined();
                     self.supervisor = Supervisor::Running;
-                    self.ready = self.run.cycles + STALL_CYCLES;
+                    self.pipeline.ready = self.run.cycles + STALL_CYCLES;
                 }
-                Supervisor::Running if self.active != ALL_WORKERS => {
-                    self.shared_cycle::<WATCH>()?
-                }
-                _ => self.until_a_worker_exits::<WATCH>()?,
+                _ => self.until_an_event::<WATCH>()?,
             }
         }
     }
 
-    /// The hot loop, for when the supervisor cannot issue.
-    fn until_a_worker_exits<const WATCH: bool>(&mut self) -> Result<(), Stopped> {
-        let active = self.active;
-        // How many cycles after each slot the next running worker has its own.
-        let gap = |slot: usize| ((active | active << WORKERS) >> slot).trailing_zeros();
-        let gaps: [u32; WORKERS] = std::array::from_fn(|slot| gap(slot + 1) + 1);
-        self.run.cycles += u64::from(gap(self.slot()));
-        let mut id = self.slot();
-        loop {
-            self.worker_slot::<WATCH>(id).map_err(|stop| (id, stop))?;
-            if self.active != active {
-                self.run.cycles += 1;
-                return Ok(());
-            }
-            self.run.cycles += u64::from(gaps[id]);
-            id += gaps[id] as usize;
-            id -= if id >= WORKERS { WORKERS } else { 0 };
-        }
-    }
-
-    fn shared_cycle<const WATCH: bool>(&mut self) -> Result<(), Stopped> {
-        if self.active == 0 {
-            self.run.cycles = self.run.cycles.max(self.ready);
-        }
-        let id = self.slot();
-        if self.active >> id & 1 == 1 {
-            self.worker_slot::<WATCH>(id).map_err(|stop| (id, stop))?;
-        } else if self.run.cycles >= self.ready {
-            let issued = self.supervisor_slot::<WATCH>();
-            issued.map_err(|stop| (SUPERVISOR, stop))?;
-        }
-        // The host's return address is not an instruction, and takes no cycle.
-        self.run.cycles += u64::from(self.supervisor != Supervisor::Returned);
-        Ok(())
-    }
-
-    fn slot(&self) -> usize {
-        split(self.run.cycles % ROUND)[0] as usize
-    }
-
-    #[inline(always)]
-    fn worker_slot<const WATCH: bool>(&mut self, id: usize) -> Result<(), Stop> {
-        let thread = &mut self.core.threads[id];
-        if thread.stall > 0 {
-            thread.stall -= 1;
-            return Ok(());
-        }
-        let issue = self.fetch(id)?;
-        self.issue::<WATCH>(id, issue).map(drop)
-    }
-
-    fn supervisor_slot<const WATCH: bool>(&mut self) -> Result<(), Stop> {
-        let now = self.run.cycles;
-        if self.core.threads[SUPERVISOR].pc == RETURN_ADDRESS {
-            self.supervisor = Supervisor::Returned;
-            self.left(SUPERVISOR, now);
-            return Ok(());
-        }
-        let issue = self.fetch(SUPERVISOR)?;
-        if issue.worker_only {
-            return Err(FaultKind::WrongContext.into());
-        }
-        let args = &issue.main.args;
-        if bits(args.reads).any(|register| self.settled[register % 16] > now) {
-            self.ready = now + STALL_CYCLES;
-            return Ok(());
-        }
-        let jumped = self.issue::<WATCH>(SUPERVISOR, issue)?;
-        bits(args.writes).for_each(|register| self.settled[register % 16] = now + STALL_CYCLES);
-        if jumped || matches!(issue.main.code, Main::Put | Main::RunAll) {
-            self.ready = now + STALL_CYCLES;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn fetch(&mut self, index: usize) -> Result<&'a Issue, Stop> {
-        let thread = &mut self.core.threads[index];
-        let issue = self.image.code.get(Image::index(thread.pc));
-        let Some(issue) = issue.filter(|issue| !matches!(issue.main.code, Main::Vacant)) else {
-            return Err(FaultKind::NoInstruction { address: thread.pc }.into());
+    /// Issues instructions up to and including a system one, or until the supervisor returns.
+    fn until_an_event<const WATCH: bool>(&mut self) -> Result<(), Stopped> {
+        let Core {
+            threads, weights, ..
+        } = &mut *self.core;
+        let mut issuer = Issuer {
+            code: &self.image.code,
+            weights,
+            bus: &mut self.bus,
+            profile: self.profile.as_deref_mut(),
+            budget: self.options.budget,
+            cycle: self.run.cycles,
+            issues: self.run.issues,
+            instructions: self.run.instructions,
         };
-        thread.issuing = thread.pc;
-        let budget = self.options.budget;
-        if self.run.cycles >= budget {
-            return Err(FaultKind::OutOfCycles { budget }.into());
-        }
-        Ok(issue)
-    }
-
-    /// Executes an instruction or a bundle, and says whether it jumped.
-    #[inline(always)]
-    fn issue<const WATCH: bool>(&mut self, index: usize, issue: &Issue) -> Result<bool, Stop> {
-        let thread = &mut self.core.threads[index];
-        if WATCH {
-            if let Some(profile) = &mut self.profile {
-                profile.issued(index, thread.pc, issue.words, self.run.cycles);
-            }
-            self.bus.checker.before(thread, issue)?;
-        }
-        let next = thread.pc + 4 * u32::from(issue.words);
-        // The aux half works first and writes last, so that both halves read the old registers.
-        let flow = if matches!(issue.aux.code, Aux::Nop) {
-            integer::execute::<WATCH>(thread, &mut self.bus, &issue.main, next)?
+        let (index, event) = if self.supervisor == Supervisor::Running && self.active != ALL_WORKERS
+        {
+            self.pipeline
+                .share::<WATCH>(&mut issuer, threads, self.active)
         } else {
-            let result = float::execute(thread, &issue.aux, &self.core.weights)?;
-            let flow = integer::execute::<WATCH>(thread, &mut self.bus, &issue.main, next)?;
-            let registers = &mut thread.registers;
-            [registers[issue.aux.args.d], registers[issue.aux.args.e]] = split(result);
-            thread.stall = issue.stall;
-            flow
+            let (id, event) = issuer.rounds::<WATCH>(threads, self.active);
+            (id, event.map(Some))
         };
-        self.run.issues += 1;
-        self.run.instructions += u64::from(issue.words);
-        match flow {
-            Flow::Next => thread.advance(next),
-            Flow::Jump(target) => thread.pc = target,
-            Flow::System => {
-                thread.pc = next;
-                self.system::<WATCH>(index, &issue.main)?;
-            }
+        self.run.cycles = issuer.cycle;
+        (self.run.issues, self.run.instructions) = (issuer.issues, issuer.instructions);
+
+        if let Some(issue) = event.map_err(|stop| (index, stop))? {
+            self.system::<WATCH>(index, &issue.main)
+                .map_err(|stop| (index, stop))?;
+            self.run.cycles += 1;
+        } else {
+            // The host's return address is not an instruction, and takes no cycle.
+            self.supervisor = Supervisor::Returned;
+            self.left(SUPERVISOR, self.run.cycles);
         }
-        Ok(matches!(flow, Flow::Jump(_)))
+        Ok(())
     }
 
     /// Notes that a context ran until `cycle` and no further.
@@ -366,6 +276,69 @@ impl<'a> Machine<'a> {
         if let Some(profile) = &mut self.profile {
             profile.left(index, cycle);
         }
+    }
+}
+
+impl Pipeline {
+    /// As [`Issuer::rounds`], but the supervisor has the slots of the workers that are not
+    /// `active`. There is no instruction to report if it has returned to the host.
+    #[inline(always)]
+    fn share<'a, const WATCH: bool>(
+        &mut self,
+        issuer: &mut Issuer<'_, 'a>,
+        threads: &mut [Thread; WORKERS + 1],
+        active: u32,
+    ) -> (usize, Result<Option<&'a Issue>, Stop>) {
+        loop {
+            if active == 0 {
+                issuer.cycle = issuer.cycle.max(self.ready);
+            }
+            let (index, event) = if active != 0 && active >> slot(issuer.cycle) & 1 == 1 {
+                let id = slot(issuer.cycle);
+                (id, issuer.worker_slot::<WATCH>(&mut threads[id]))
+            } else if issuer.cycle < self.ready {
+                (SUPERVISOR, Ok(None))
+            } else if threads[SUPERVISOR].pc == RETURN_ADDRESS {
+                return (SUPERVISOR, Ok(None));
+            } else {
+                (
+                    SUPERVISOR,
+                    self.supervisor_slot::<WATCH>(issuer, &mut threads[SUPERVISOR], active),
+                )
+            };
+            if !matches!(event, Ok(None)) {
+                return (index, event);
+            }
+            issuer.cycle += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn supervisor_slot<'a, const WATCH: bool>(
+        &mut self,
+        issuer: &mut Issuer<'_, 'a>,
+        thread: &mut Thread,
+        active: u32,
+    ) -> Result<Option<&'a Issue>, Stop> {
+        let issue = issuer.fetch(thread)?;
+        if issue.worker_only {
+            return Err(FaultKind::WrongContext.into());
+        }
+        let args = &issue.main.args;
+        if bits(args.reads).any(|register| self.settled[register % 16] > issuer.cycle) {
+            self.ready = issuer.cycle + STALL_CYCLES;
+            if active != 0 {
+                return Ok(None);
+            }
+            issuer.cycle = self.ready;
+        }
+        let flow = issuer.issue::<WATCH>(thread, issue)?;
+        let retired = issuer.cycle + STALL_CYCLES;
+        bits(args.writes).for_each(|register| self.settled[register % 16] = retired);
+        if flow == Flow::Jumped || matches!(issue.main.code, Main::Put | Main::RunAll) {
+            self.ready = retired;
+        }
+        Ok((flow == Flow::System).then_some(issue))
     }
 }
 

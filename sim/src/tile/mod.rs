@@ -7,6 +7,7 @@ mod call;
 mod check;
 mod float;
 mod integer;
+mod issue;
 mod machine;
 mod matrix;
 mod memory;
@@ -135,7 +136,8 @@ impl Tile {
         let profile = options
             .profile
             .then(|| self.profile.get_or_insert_with(|| Profile::new(program)));
-        Machine::new(&program.0, &mut self.memory, core, options, profile).run(calls)
+        Machine::new(&program.0, &mut self.memory, core, options, profile)
+            .run(&Vec::from_iter(calls))
     }
 
     /// The supervisor's `$m0` to `$m11`, as the last call left them.

@@ -22,27 +22,46 @@ pub(super) fn flush(value: f32) -> f32 {
     f32::from_bits(if is_tiny { bits & 0x8000_0000 } else { bits })
 }
 
+/// The difference between the two formats' exponent biases, in place in an `f32`.
+const REBIAS: u32 = (127 - 15) << 23;
+
+/// Normal numbers are converted here, where the code can be inlined, and the rest by `half`.
+#[inline(always)]
+fn widen(bits: u16) -> f32 {
+    let (sign, magnitude) = (u32::from(bits & 0x8000), u32::from(bits & 0x7fff));
+    match magnitude {
+        0x0400..0x7c00 => f32::from_bits(sign << 16 | ((magnitude << 13) + REBIAS)),
+        _ => f16::from_bits(bits).to_f32(),
+    }
+}
+
+/// The bits of the nearest `f16`, ties to even, if `value` is in the range of the normal ones.
+#[inline(always)]
+fn narrow_normal(value: f32) -> Option<u32> {
+    let (sign, magnitude) = (value.to_bits() & 1 << 31, value.abs().to_bits());
+    (0x3880_0000..=0x477f_e000)
+        .contains(&magnitude)
+        .then(|| sign >> 16 | (magnitude - REBIAS + 0xfff + (magnitude >> 13 & 1)) >> 13)
+}
+
 /// Lane `index` of up to 64 bits.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "the cast picks the lane")]
 pub(super) fn lane(lanes: Lanes, bits: u64, index: usize) -> f32 {
     if lanes.is_half() {
-        f16::from_bits((bits >> (16 * index)) as u16).to_f32()
+        widen((bits >> (16 * index)) as u16)
     } else {
         flush(f32::from_bits((bits >> (32 * index)) as u32))
     }
 }
 
-/// Puts the bits that `each` gives for each lane side by side.
-#[inline(always)]
-pub(super) fn gather(lanes: Lanes, mut each: impl FnMut(usize) -> u32) -> u64 {
-    let mut each = |index| u64::from(each(index));
-    match lanes {
-        Lanes::F32 => each(0),
-        Lanes::F32x2 | Lanes::F32x4 => each(0) | each(1) << 32,
-        Lanes::F16 => (each(0) & 0xffff) * 0x1_0001,
-        _ => (0..lanes.count()).fold(0, |bits, i| bits | (each(i) & 0xffff) << (16 * i)),
-    }
+/// Ones in each lane for which `holds` is true, and zeros in the others.
+pub(super) fn mask(lanes: Lanes, holds: impl Fn(usize) -> bool) -> u64 {
+    let width = if lanes.is_half() { 16 } else { 32 };
+    let set = (0..lanes.count()).filter(|&index| holds(index));
+    set.fold(0, |bits, index| {
+        bits | ((1 << width) - 1) << (width * index)
+    })
 }
 
 impl FloatUnit {
@@ -79,14 +98,23 @@ impl FloatUnit {
         lanes: Lanes,
         mut each: impl FnMut(&mut Self, usize) -> f32,
     ) -> u64 {
-        gather(lanes, |index| {
+        let mut bits = 0;
+        for index in 0..lanes.count() {
             let value = each(self, index);
-            if lanes.is_half() {
-                self.narrow(value).to_bits().into()
+            bits |= if lanes.is_half() {
+                let quick =
+                    narrow_normal(value).filter(|_| self.control & STOCHASTIC_ROUNDING == 0);
+                u64::from(quick.unwrap_or_else(|| self.narrow(value).to_bits().into()))
+                    << (16 * index)
             } else {
-                value.to_bits()
-            }
-        })
+                u64::from(value.to_bits()) << (32 * index)
+            };
+        }
+        if lanes == Lanes::F16 {
+            bits * 0x1_0001
+        } else {
+            bits
+        }
     }
 
     /// An `f16` that overflows saturates, or becomes a NaN if `$FP_CTL` says so; never an infinity.
@@ -115,6 +143,23 @@ impl FloatUnit {
             above
         } else {
             below
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_conversions_agree_with_half_on_every_value_and_tie() {
+        for bits in 0..=u16::MAX {
+            let wide = f16::from_bits(bits).to_f32().to_bits();
+            assert_eq!(widen(bits).to_bits(), wide);
+            for value in [0, 0xfff, 0x1000, 0x1001].map(|low| f32::from_bits(wide | low)) {
+                let expected = f16::from_f32(value).to_bits().into();
+                assert_eq!(narrow_normal(value).unwrap_or(expected), expected);
+            }
         }
     }
 }

@@ -87,7 +87,7 @@ impl Profile {
         self.is_truncated
     }
 
-    /// Writes the timeline as Trace Event JSON, which Perfetto opens, with a track for each context.
+    /// Writes the timeline as Trace Event JSON, which Perfetto opens, with a track a context.
     ///
     /// Times are simulated cycles at the target's clock.
     ///

@@ -79,7 +79,7 @@ pub(super) struct Thread {
     pub float: FloatUnit,
 }
 
-/// A running `rpt`, or zeros.
+/// The last `rpt`, which is running while its count is above zero.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Repeat {
     pub first: u32,
@@ -88,15 +88,12 @@ pub(super) struct Repeat {
 }
 
 impl Thread {
-    /// Moves on to `next`, unless that ends a pass of a `rpt` which has more to come.
+    /// Goes back to the top of a `rpt`, if the body has just ended and has passes to come.
     #[inline]
-    pub(super) fn advance(&mut self, next: u32) {
-        self.pc = next;
-        if next == self.repeat.end {
+    pub(super) fn loop_back(&mut self) {
+        if self.pc == self.repeat.end && self.repeat.count > 0 {
             self.repeat.count -= 1;
-            if self.repeat.count == 0 {
-                self.repeat.end = 0;
-            } else {
+            if self.repeat.count > 0 {
                 self.pc = self.repeat.first;
             }
         }
