@@ -134,6 +134,29 @@ fn the_page_escapes_names_and_owns_up_to_buffered_io() {
 }
 
 #[test]
+fn the_headline_compares_medians_and_says_when_passes_overlap() {
+    let desk = Desk::new();
+    desk.json(&format!("report log {BRIEF}"));
+    let headline = |throughputs: [[u32; 3]; 2]| {
+        redrawn(&desk, |results| {
+            for (at, throughputs) in throughputs.into_iter().enumerate() {
+                let passes = &mut results["points"][at]["passes"];
+                *passes = Value::from_iter(throughputs.map(|throughput| {
+                    let mut pass = passes[0].clone();
+                    pass["queries_per_second"] = json!(throughput);
+                    pass
+                }));
+            }
+        })
+    };
+    let steady = headline([[101, 99, 100], [150, 149, 160]]);
+    assert!(steady.contains("Throughput<b>+50%</b>") && !steady.contains("between passes"));
+    let noisy = headline([[101, 99, 100], [150, 90, 160]]);
+    assert!(noisy.contains("Throughput<b>+50% <small>within the noise"));
+    assert!(noisy.contains("between passes at 1 of 2 settings"));
+}
+
+#[test]
 fn failures_name_their_cause_and_change_nothing() {
     let desk = Desk::packed();
     desk.json(&format!("report log {BRIEF}"));

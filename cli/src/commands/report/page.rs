@@ -156,16 +156,24 @@ impl Page<'_> {
             Metric::THROUGHPUT,
             Metric::P99,
         ] {
-            let [before, after] = [plain, planned].map(|point| metric.of(point).median);
-            let change = match before > 0.0 {
-                true => format!("{:+.0}%", 100.0 * (after / before - 1.0)).replace('-', "−"),
+            let [before, after] = [plain, planned].map(|point| metric.of(point));
+            let overlap = before.least < after.most && after.least < before.most;
+            let doubt = if overlap {
+                " <small>within the noise</small>"
+            } else {
+                ""
+            };
+            let change = match before.median > 0.0 {
+                true => format!("{:+.0}%", 100.0 * (after.median / before.median - 1.0)),
                 false => "–".to_owned(),
             };
-            let (Metric { name, unit, .. }, before, after) =
-                (metric, figure(before), figure(after));
+            let Metric { name, unit, .. } = metric;
             writeln!(
                 f,
-                "<div>{name}<b>{change}</b><small>{before} → {after} {unit}</small></div>"
+                "<div>{name}<b>{}{doubt}</b><small>{} → {} {unit}</small></div>",
+                change.replace('-', "−"),
+                figure(before.median),
+                figure(after.median)
             )?;
         }
         writeln!(f, "</div>")
@@ -226,30 +234,25 @@ impl Page<'_> {
         writeln!(f, "</div>")
     }
 
-    /// The cumulative distribution, up to where a thousandth of the reads are left.
+    /// The share of reads that had 2 useful rows or more, 3 or more, and so on while any is visible.
     fn useful_rows(&self) -> Chart<'static> {
-        let cumulative = |point: &Point| -> Vec<f64> {
+        let share = |point: &Point, rows: usize| {
             let reads = point.reads_by_useful_rows.iter().map(|&reads| reads as f64);
-            let total = reads.clone().sum::<f64>().max(1.0);
-            let shares = reads.scan(0.0, |sum, reads| {
-                *sum += reads;
-                Some(100.0 * *sum / total)
-            });
-            shares.collect()
+            let add = |sum, reads| sum + reads;
+            100.0 * reads.clone().skip(rows - 1).fold(0.0, add) / reads.fold(0.0, add).max(1.0)
         };
-        let length = |point: &&Point| cumulative(point).partition_point(|&share| share < 99.9) + 1;
-        let longest = self.layouts.iter().map(length).fold(2, usize::max);
+        let is_visible = |&rows: &usize| self.layouts.iter().any(|it| share(it, rows) >= 0.1);
+        let counts = 2..=(3..).take_while(is_visible).last().unwrap_or(2);
         let series = self.layouts.iter().map(|point| {
-            let shares = cumulative(point);
-            let share = |at| Some(Spread::of([*shares.get(at).or(shares.last())?]));
-            self.series(point, (0..longest).map(share))
+            let at_least = |rows| Some(Spread::of([share(point, rows)]));
+            self.series(point, counts.clone().map(at_least))
         });
         Chart {
             kind: Kind::Lines,
             title: "Useful rows a read",
-            unit: "% of reads, cumulative",
-            axis: "at most this many useful rows",
-            labels: (1..=longest).map(|rows| rows.to_string()).collect(),
+            unit: "% of reads",
+            axis: "at least this many useful rows",
+            labels: counts.clone().map(|rows| rows.to_string()).collect(),
             series: series.collect(),
         }
     }

@@ -142,7 +142,7 @@ pub(super) fn method(results: &Results) -> [(&'static str, String); 8] {
         (
             "Passes",
             format!(
-                "{} for each setting, {pass}. Figures are medians, and whiskers span the lowest and highest pass.",
+                "{} for each setting, spread over the run, each {pass}. Figures are medians, and whiskers span the lowest and highest pass.",
                 results.baseline().passes.len()
             ),
         ),

@@ -68,7 +68,7 @@ pub(super) struct Point {
     pub(super) rows_per_page: usize,
     /// Replicas for each row of the table.
     pub(super) replica_share: f64,
-    /// How many reads of the last pass were made for 1 row, for 2 rows, and so on.
+    /// How many reads of the first pass were made for 1 row, for 2 rows, and so on.
     pub(super) reads_by_useful_rows: Vec<u64>,
     pub(super) passes: Vec<Pass>,
 }

@@ -93,21 +93,26 @@ impl Sweep<'_> {
 
         let settings = axes.settings();
         let bar = Bar::new("sweeping");
-        let (mut points, mut routes) = (Vec::new(), Vec::new());
+        let (mut points, mut routes) = (Vec::<Point>::new(), Vec::new());
         // Settings that differ only in their cache share a store.
         let store_of = |setting: &Setting| Setting {
             cache: 0.0,
             ..*setting
         };
-        for store in distinct(settings.iter().map(store_of)) {
+        let stores = distinct(settings.iter().map(store_of));
+        // A setting's passes are spread over the run, or a slow minute would look like its fault.
+        for &store in (0..self.passes).flat_map(|_| &stores) {
             let placement = store
                 .replicate
                 .map(|share| plans[&store.width].shrink(share));
             let table = self.pack(store, placement.transpose()?.as_ref())?;
             for &setting in settings.iter().filter(|it| store_of(it) == store) {
-                bar.set(points.len() as u64, settings.len() as u64);
+                bar.set(routes.len() as u64, (self.passes * settings.len()) as u64);
                 let (point, route) = self.measure(setting, &table)?;
-                points.push(point);
+                match points.iter_mut().find(|it| it.setting == setting) {
+                    Some(earlier) => earlier.passes.extend(point.passes),
+                    None => points.push(point),
+                }
                 routes.push(route);
             }
         }
@@ -138,27 +143,21 @@ impl Sweep<'_> {
         Ok(synthetic)
     }
 
+    /// One pass, with a new cache: one that was kept would have seen the held-out queries.
     fn measure(&self, setting: Setting, synthetic: &Synthetic) -> Result<(Point, Route)> {
         let cache = cache_bytes(setting.cache, synthetic.bytes());
-        let mut passes = Vec::new();
-        loop {
-            // A cache that was kept would have seen the held-out queries.
-            let table = self.rack.open(setting.drives, cache)?.table(None)?;
-            let measured = self.pass(&table)?;
-            passes.push(summarise(&measured, &table));
-            if passes.len() == self.passes {
-                let footprint = table.footprint();
-                let point = Point {
-                    setting,
-                    store_bytes: table.store().bytes(),
-                    rows_per_page: footprint.rows_per_page,
-                    replica_share: ratio(footprint.replicas, table.rows()),
-                    reads_by_useful_rows: tally(&measured.useful_rows),
-                    passes,
-                };
-                return Ok((point, measured.route));
-            }
-        }
+        let table = self.rack.open(setting.drives, cache)?.table(None)?;
+        let measured = self.pass(&table)?;
+        let footprint = table.footprint();
+        let point = Point {
+            setting,
+            store_bytes: table.store().bytes(),
+            rows_per_page: footprint.rows_per_page,
+            replica_share: ratio(footprint.replicas, table.rows()),
+            reads_by_useful_rows: tally(&measured.useful_rows),
+            passes: vec![summarise(&measured, &table)],
+        };
+        Ok((point, measured.route))
     }
 
     fn pass(&self, table: &Table) -> Result<Measured> {
