@@ -47,8 +47,13 @@ pub fn devices() -> Vec<Device> {
         kind: DeviceKind::Io,
         reason: tilefeed_spdk_io::probe().err(),
     };
-    let cpu = Kernels::all().map(|(name, kernels)| Device {
-        name: format!("cpu-{name}"),
+    // `cpu` is the device to ask for. It runs the first of the kernels below it that works.
+    let kernels = Kernels::all().map(|(name, kernels)| (format!("cpu-{name}"), kernels));
+    let cpu = [("cpu".to_owned(), Ok(Kernels::best()))]
+        .into_iter()
+        .chain(kernels);
+    let cpu = cpu.map(|(name, kernels)| Device {
+        name,
         kind: DeviceKind::Compute,
         reason: kernels.err().map(str::to_owned),
     });

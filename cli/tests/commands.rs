@@ -76,6 +76,34 @@ fn every_mode_has_its_shape_and_values() {
 }
 
 #[test]
+fn a_first_line_that_could_be_a_header_is_never_guessed_in_silence() {
+    let desk = Desk::packed();
+    let lookup = |form: &str| {
+        let output = desk.run(&format!("lookup store log -o out.npy{form}"));
+        (
+            desk.column(),
+            String::from_utf8(output.stderr)
+                .unwrap()
+                .contains("--log-format"),
+        )
+    };
+    desk.write("log", "1 50 2 4\n7 8\n9 10\n");
+    assert_eq!(lookup(""), (vec![13.0, 17.0], true));
+    assert_eq!(lookup(" --log-format maxembed"), (vec![13.0, 17.0], false));
+    assert_eq!(
+        lookup(" --log-format plain"),
+        (vec![57.0, 15.0, 19.0], false)
+    );
+    desk.write("log", "1 50 3 6\n7 8\n9 10\n");
+    assert_eq!(lookup(""), (vec![60.0, 15.0, 19.0], true));
+    desk.refuses(
+        "lookup store log -o out.npy --log-format maxembed",
+        1,
+        "may be cut short",
+    );
+}
+
+#[test]
 fn a_timed_bench_goes_round_the_log() {
     let measured = Desk::packed().json("bench store log --time 0.2 --batch 3 --cache 1MiB");
     assert!(measured["queries"].as_u64().unwrap() > 10);

@@ -1,6 +1,6 @@
 //! Batches in flight: the queue, deadlines, cancellation, the descriptor and the counters.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -200,6 +200,7 @@ fn a_panic_on_the_progress_thread_is_an_error_and_no_hang() {
         .open(table.store())
         .unwrap();
     let lookup = Lookup::gather(&table, &[5_u32]);
+    let watched = reader.descriptor().unwrap().try_clone_to_owned().unwrap();
     tap.stall(true);
     let ticket = reader.submit(&lookup).unwrap();
     tap.controls().panicking = true;
@@ -209,6 +210,12 @@ fn a_panic_on_the_progress_thread_is_an_error_and_no_hang() {
     // The thread's first replacement may have met the same end.
     let rows = run(&mut reader, lookup).or_else(|_| run(&mut reader, lookup));
     assert_eq!(rows.unwrap(), numbered_rows([5]));
+    assert!((0..100).any(|_| {
+        reader.advance();
+        !is_readable(watched.as_fd(), 10)
+    }));
+    let _ticket = reader.submit(&lookup).unwrap();
+    assert!(is_readable(watched.as_fd(), PATIENCE_MS));
 }
 
 #[test]

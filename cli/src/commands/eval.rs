@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::json;
 use tilefeed::plan::{Error, Placement, evaluate};
 
-use crate::args::{LOG_HELP, positive, read_log};
+use crate::args::{LOG_HELP, LogForm, positive};
 use crate::report::Report;
 use crate::ui::{Bar, count, ratio};
 
@@ -21,6 +21,8 @@ pub(crate) struct Eval {
     placement: PathBuf,
     #[arg(help = LOG_HELP)]
     log: PathBuf,
+    #[command(flatten)]
+    form: LogForm,
     /// Look this many queries up together
     #[arg(long, value_name = "B", default_value_t = 1, value_parser = positive())]
     batch: usize,
@@ -29,14 +31,14 @@ pub(crate) struct Eval {
 impl Eval {
     pub(super) fn run(&self) -> Result<Report> {
         let placement = Placement::read(&self.placement)?;
-        let log =
-            read_log(&self.log, Some(placement.rows().into())).map_err(|error| {
-                match error.downcast_ref() {
-                    Some(Error::IdOutOfRange { .. }) => {
-                        anyhow!("{error}; give `plan` the table's row count with --rows")
-                    }
-                    _ => error,
+        let log = self
+            .form
+            .read(&self.log, Some(placement.rows().into()))
+            .map_err(|error| match error.downcast_ref() {
+                Some(Error::IdOutOfRange { .. }) => {
+                    anyhow!("{error}; give `plan` the table's row count with --rows")
                 }
+                _ => error,
             })?;
         let _bar = Bar::new("counting");
         let counted = evaluate(&placement, &log, self.batch)?;

@@ -11,7 +11,7 @@ use serde_json::json;
 use tilefeed::plan::Placement;
 use tilefeed::{Packer, Source};
 
-use crate::args::{Io, Planning, STORE_HELP, advise, read_log, size};
+use crate::args::{Io, LogForm, Planning, STORE_HELP, advise, size};
 use crate::output::check_store_path;
 use crate::report::Report;
 use crate::ui::{self, Bar, bytes, count};
@@ -56,6 +56,8 @@ pub(crate) struct Pack {
     /// Plan first, from these queries
     #[arg(long, value_name = "LOG")]
     log: Option<PathBuf>,
+    #[command(flatten)]
+    form: LogForm,
     #[command(flatten, next_help_heading = "Planning, with --log")]
     planning: Planning,
 }
@@ -151,7 +153,7 @@ impl Pack {
         let Some(path) = &self.log else {
             return Ok(None);
         };
-        let log = read_log(path, Some(rows))?;
+        let log = self.form.read(path, Some(rows))?;
         if log.ids().is_empty() {
             ui::warn(format_args!(
                 "{}: the log has no ids to plan from",

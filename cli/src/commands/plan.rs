@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
 
-use crate::args::{LOG_HELP, Planning, read_log};
+use crate::args::{LOG_HELP, LogForm, Planning};
 use crate::output::check_path;
 use crate::report::Report;
 use crate::ui::count;
@@ -23,6 +23,8 @@ use crate::ui::count;
 pub(crate) struct Plan {
     #[arg(help = LOG_HELP)]
     log: PathBuf,
+    #[command(flatten)]
+    form: LogForm,
     /// Where to write the placement
     #[arg(short, long, value_name = "PLACEMENT")]
     output: PathBuf,
@@ -40,7 +42,7 @@ impl Plan {
     pub(super) fn run(&self) -> Result<Report> {
         check_path(&self.output, [&self.log])?;
         check_path(&self.output.with_added_extension("pinned"), [&self.log])?;
-        let log = read_log(&self.log, self.rows)?;
+        let log = self.form.read(&self.log, self.rows)?;
         let rows = self.rows.unwrap_or(log.rows());
         ensure!(
             rows > 0,

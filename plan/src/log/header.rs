@@ -14,8 +14,9 @@ pub(super) fn resolve(
         first,
         count,
     }: Lines,
+    may_have_header: bool,
 ) -> Result<QueryLog, Error> {
-    if let Some(header) = Header::fitting(&log, &first, count)? {
+    if may_have_header && let Some(header) = Header::fitting(&log, &first, count)? {
         return Ok(header.apply(log));
     }
     if let Some(id) = first.iter().find(|&&id| id > u32::MAX.into()) {

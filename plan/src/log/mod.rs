@@ -57,7 +57,38 @@ impl QueryLog {
     ///
     /// If the file cannot be read, holds anything but ids, or holds an id at or past `rows`.
     pub fn read(path: impl AsRef<Path>, rows: Option<u64>) -> Result<Self, Error> {
-        let path = path.as_ref();
+        Self::read_file(path.as_ref(), rows, true)
+    }
+
+    /// As [`read`](Self::read), for a file whose form is known. That settles whether a first line
+    /// of four numbers is a query or a header.
+    ///
+    /// # Errors
+    ///
+    /// Also if the file is not in that form.
+    pub fn read_as(
+        path: impl AsRef<Path>,
+        rows: Option<u64>,
+        format: LogFormat,
+    ) -> Result<Self, Error> {
+        let log = Self::read_file(path.as_ref(), rows, format != LogFormat::Plain)?;
+        let cause = match (log.format, format) {
+            (found, wanted) if found == wanted => return Ok(log),
+            (LogFormat::Plain, LogFormat::MaxEmbedText) => {
+                "it has no header `base C N Q` whose counts fit; it may be cut short".to_owned()
+            }
+            (found, wanted) => format!("it is {found}, not {wanted}"),
+        };
+        Err(Location::file(path.as_ref()).malformed(cause))
+    }
+
+    /// Whether this plain log starts with what could be the header of a MaxEmbed log that was cut
+    /// short.
+    pub fn resembles_maxembed(&self) -> bool {
+        self.format == LogFormat::Plain && !self.is_empty() && header::resembles(self)
+    }
+
+    fn read_file(path: &Path, rows: Option<u64>, may_have_header: bool) -> Result<Self, Error> {
         let mut file = File::open(path).map_err(Error::reading(path))?;
         let metadata = file.metadata().map_err(Error::reading(path))?;
         let mut head = Vec::new();
@@ -70,7 +101,9 @@ impl QueryLog {
                 Encoding::Binary => {
                     binary::read(input, path, metadata.is_file().then_some(metadata.len()))?
                 }
-                Encoding::Text(text) => header::resolve(text::read(input, text, path)?)?,
+                Encoding::Text(text) => {
+                    header::resolve(text::read(input, text, path)?, may_have_header)?
+                }
             };
         if let Some(rows) = rows {
             log.check_ids(rows)?;
@@ -199,7 +232,7 @@ impl QueryLog {
         let Some((id, query)) = self.find(|id| id >= rows) else {
             return Ok(());
         };
-        let hint = if self.format == LogFormat::Plain && query == 0 && header::resembles(self) {
+        let hint = if query == 0 && self.resembles_maxembed() {
             "; if this line is a MaxEmbed header, its counts do not fit the file, which may be cut short"
         } else if id == rows && self.rows == rows + 1 && !self.ids.contains(&0) {
             "; ids start at 0, and this log's seem to start at 1"

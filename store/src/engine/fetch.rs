@@ -29,6 +29,8 @@ const STALL: Duration = Duration::from_millis(500);
 pub(super) struct Fetcher {
     store: Arc<Shared>,
     queue: Box<dyn Queue>,
+    /// The most reads in flight.
+    depth: usize,
     abandoned: Abandoned,
     /// By slot.
     jobs: Vec<Option<Box<Job>>>,
@@ -65,20 +67,24 @@ impl Fetcher {
             .iter()
             .map(|table| table.entry.geometry.block_bytes);
         let buffer_bytes = block_bytes.max().expect("a store has a table");
-        let depth = depth.min(BUFFER_BYTES_MAX / buffer_bytes);
-        let queue = store.drives.queue(QueueOptions::new(depth, buffer_bytes))?;
+        // Half of the buffers are for reads that have landed and are waiting to be checked.
+        let buffers = (2 * depth).min(BUFFER_BYTES_MAX / buffer_bytes);
+        let queue = store
+            .drives
+            .queue(QueueOptions::new(buffers, buffer_bytes))?;
         Ok(Self {
             store: Arc::clone(store),
             queue,
+            depth,
             abandoned: abandoned.clone(),
             jobs: (0..slots).map(|_| None).collect(),
             active: Vec::with_capacity(slots),
             ended: VecDeque::with_capacity(slots),
-            flights: vec![Flight::default(); depth],
+            flights: vec![Flight::default(); buffers],
             balancer: Balancer::new(&store.drives),
             next_patrol: (store.drives.mirrors() > 1).then(Instant::now),
 
-            free_tags: (0..depth).collect(),
+            free_tags: (0..buffers).collect(),
             completions: Vec::with_capacity(depth),
         })
     }
@@ -132,20 +138,18 @@ impl Fetcher {
 
     /// Reads land before deadlines are judged, so a batch is not failed for a caller's delay.
     fn advance(&mut self, mut outcome: io::Result<()>) {
-        let mut completions = std::mem::take(&mut self.completions);
-        let mut landing = completions.drain(..);
-        loop {
-            landing
-                .by_ref()
-                .take(stride(self.flights.len() - self.free_tags.len()))
-                .for_each(|completion| self.land(completion));
-            if landing.len() == 0 {
-                break;
-            }
-            // The disk gets more work while the rest are checked.
+        for completion in &self.completions {
+            self.balancer
+                .release(self.flights[to_usize(completion.tag)].drive);
+        }
+        if !self.completions.is_empty() {
+            // The disk gets its next reads before these are checked.
             outcome = outcome.and_then(|()| self.issue());
         }
-        drop(landing);
+        let mut completions = std::mem::take(&mut self.completions);
+        completions
+            .drain(..)
+            .for_each(|completion| self.land(completion));
         self.completions = completions;
         self.patrol();
         self.retire();
@@ -168,7 +172,6 @@ impl Fetcher {
         let tag = to_usize(tag);
         self.free_tags.push(tag);
         let drive = self.flights[tag].drive;
-        self.balancer.release(drive);
         if let Some((slot, read)) = self.flights[tag].owner.take() {
             let job = self.jobs[slot]
                 .as_mut()
@@ -239,11 +242,14 @@ impl Fetcher {
     }
 
     fn issue(&mut self) -> io::Result<()> {
-        let mut pushed = 0;
+        let (mut pushed, mut in_flight) = (0, self.queue.in_flight());
         for &slot in &self.active {
             let job = self.jobs[slot].as_mut().expect("an active slot has a job");
             while let Some(read) = job.reads.get(job.issued).filter(|_| job.failure.is_none()) {
-                let Some(buffer) = self.queue.take_buffer() else {
+                let Some(buffer) = (in_flight < self.depth)
+                    .then(|| self.queue.take_buffer())
+                    .flatten()
+                else {
                     return self.queue.submit();
                 };
                 let table = &self.store.tables[read.table];
@@ -278,8 +284,8 @@ impl Fetcher {
                 job.issued += 1;
                 job.stats.page_reads += geometry.pages_per_block() as u64;
                 job.stats.bytes_read += geometry.block_bytes as u64;
-                pushed += 1;
-                if pushed >= stride(self.flights.len() - self.free_tags.len()) {
+                (pushed, in_flight) = (pushed + 1, in_flight + 1);
+                if pushed >= stride(in_flight) {
                     pushed = 0;
                     self.queue.submit()?;
                 }
@@ -289,7 +295,7 @@ impl Fetcher {
     }
 }
 
-/// How many reads to handle between submissions. A system call costs the same for any number,
+/// How many reads to push between submissions. A system call costs the same for any number,
 /// but a disk with few reads in flight must not be left idle while more are prepared.
 fn stride(in_flight: usize) -> usize {
     (in_flight / 4).clamp(4, 32)

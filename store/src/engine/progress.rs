@@ -34,13 +34,21 @@ struct Link {
 }
 
 impl Progress {
-    pub(super) fn start(mut fetcher: Fetcher, slots: usize, path: &Path) -> Result<Self> {
+    /// `watched` is the signal of an earlier thread, if the caller has its descriptor.
+    pub(super) fn start(
+        mut fetcher: Fetcher,
+        slots: usize,
+        path: &Path,
+        watched: Option<Arc<Signal>>,
+    ) -> Result<Self> {
         let refused = || Error::io(path, "start the progress thread");
         let link = Arc::new(Link {
             started: Ring::with_capacity(slots),
             ended: Ring::with_capacity(slots),
             wake_thread: fetcher.new_signal()?,
-            wake_caller: Arc::new(Signal::new().map_err(refused())?),
+            wake_caller: watched
+                .map_or_else(|| Signal::new().map(Arc::new), Ok)
+                .map_err(refused())?,
             stop: AtomicBool::new(false),
             died: AtomicBool::new(false),
         });

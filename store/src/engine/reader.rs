@@ -54,8 +54,8 @@ impl ReaderOptions {
         Self::default()
     }
 
-    /// The most reads in flight, from 1 to 4,096. Each has a buffer of one page, or of one row
-    /// if that is wider; the depth is lowered if they would take more than 64 MiB.
+    /// The most reads in flight, from 1 to 4,096. Each has two buffers of a page, or of a row if
+    /// that is wider; there are fewer if they would take more than 64 MiB.
     #[must_use]
     pub fn depth(mut self, reads: usize) -> Self {
         self.depth = reads;
@@ -70,7 +70,7 @@ impl ReaderOptions {
     }
 
     /// The most that the distinct rows of one batch may take, as stored; 1 GiB by default.
-    /// Memory for them grows to fit the largest batch so far, and is then reused.
+    /// Each batch in flight has memory of its own for them, which is kept for the next.
     #[must_use]
     pub fn batch_bytes(mut self, bytes: usize) -> Self {
         self.batch_bytes = bytes;
@@ -114,7 +114,7 @@ impl ReaderOptions {
             "batches in flight must be 1 to {BATCHES_MAX}, not {batches}"
         );
         let abandoned = Abandoned::new(batches);
-        let (driver, route) = self.start_driver(store, &abandoned)?;
+        let (driver, route) = self.start_driver(store, &abandoned, None)?;
         Ok(Reader {
             store: store.clone(),
             options: self.clone(),
@@ -133,11 +133,21 @@ impl ReaderOptions {
         })
     }
 
-    fn start_driver(&self, store: &Store, abandoned: &Abandoned) -> Result<(Driver, Route)> {
+    fn start_driver(
+        &self,
+        store: &Store,
+        abandoned: &Abandoned,
+        watched: Option<Arc<Signal>>,
+    ) -> Result<(Driver, Route)> {
         let fetcher = Fetcher::new(&store.shared, self.depth, self.batches, abandoned)?;
         let route = fetcher.route().clone();
         let driver = match self.progress_thread {
-            true => Driver::Thread(Progress::start(fetcher, self.batches, store.path())?),
+            true => Driver::Thread(Progress::start(
+                fetcher,
+                self.batches,
+                store.path(),
+                watched,
+            )?),
             false => Driver::Caller(fetcher),
         };
         Ok((driver, route))
@@ -146,9 +156,9 @@ impl ReaderOptions {
 
 /// Looks rows up in one [`Store`], through an I/O queue and buffers of its own.
 ///
-/// Use one on each thread; it may move between threads. Once it has seen its largest batch, a
-/// lookup that succeeds allocates nothing. It goes on working in a forked child, where only the
-/// batches that were in flight fail.
+/// Use one on each thread; it may move between threads. Each place in its queue keeps the memory
+/// of its largest batch, so a steady stream of lookups allocates nothing. It goes on working in a
+/// forked child, where only the batches that were in flight fail.
 pub struct Reader {
     store: Store,
     options: ReaderOptions,
@@ -400,12 +410,12 @@ impl Reader {
                 self.end(job);
             }
         }
-        // A caller may be watching the old descriptor. It stays open, and after a panic raised.
-        if !forked {
-            std::mem::forget(self.signal.take());
-        }
-        (self.driver, self.route) = self.options.start_driver(&self.store, &self.abandoned)?;
-        (self.process, self.signal) = (Process::current(), None);
+        // After a panic the caller's descriptor goes on working. A child needs one of its own.
+        let signal = self.signal.clone().filter(|_| !forked);
+        (self.driver, self.route) =
+            self.options
+                .start_driver(&self.store, &self.abandoned, signal.clone())?;
+        (self.process, self.signal) = (Process::current(), signal);
         Ok(())
     }
 }

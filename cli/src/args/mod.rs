@@ -1,26 +1,24 @@
 //! Arguments that several commands share, and the parsers of their values.
 
-use std::collections::HashSet;
-use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+mod io;
+mod log;
 
-use anyhow::{Result, anyhow, bail};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
-use tilefeed::io::{Backend, Host, Storage};
 use tilefeed::plan::{Effort, Placement, PlanOptions, QueryLog};
-use tilefeed::spdk::{self, Spdk, SpdkOptions};
-use tilefeed::{DriveSet, Error, Mode, Store, StoreOptions, Table};
+use tilefeed::{Error, Mode, Table};
 
-use crate::output::resolve;
+pub(crate) use self::io::Io;
+pub(crate) use self::log::{LogForm, read_log};
 use crate::replay::Pooling;
-use crate::ui::{self, Bar};
+use crate::ui::Bar;
 
 pub(crate) const LOG_HELP: &str =
     "Queries: a list of ids on each line, or MaxEmbed's text or binary form";
-
-const ADDRESSES: &str = "nvme:pcie:0000:01:00.0 or nvme:tcp:HOST:PORT/NQN";
 
 pub(crate) const STORE_HELP: &str = "A store: a file, a block device, nvme:pcie:ADDRESS, \
     nvme:tcp:HOST:PORT/NQN, or several as stripe:A,B or mirror:A,B";
@@ -77,76 +75,6 @@ impl Planning {
     }
 }
 
-/// Which I/O back end to use.
-#[derive(Clone, Copy, Debug, Default, Args)]
-pub(crate) struct Io {
-    /// The I/O back end. One that is named works or fails; `auto` says when it falls back, and
-    /// takes SPDK for an nvme: address
-    #[arg(long = "io", value_name = "BACKEND", value_enum, default_value_t)]
-    name: IoName,
-}
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-enum IoName {
-    #[default]
-    Auto,
-    Uring,
-    Pread,
-    Spdk,
-}
-
-impl Io {
-    /// The file layer that reaches all drives of `store`.
-    pub(crate) fn storage(self, store: &Path) -> Result<Arc<dyn Storage>> {
-        let drives = DriveSet::parse(store)?;
-        let (addresses, files): (Vec<&Path>, Vec<&Path>) = drives
-            .paths()
-            .iter()
-            .partition(|path| spdk::is_address(path));
-        let mut seen = HashSet::new();
-        if let Some(twin) = files.iter().find(|path| !seen.insert(resolve(path))) {
-            bail!("{}: {} is named twice", store.display(), twin.display());
-        }
-        Ok(match (self.name, addresses.first(), files.first()) {
-            (_, Some(_), Some(_)) => bail!("{}: mixes nvme: addresses with files", store.display()),
-            (IoName::Auto | IoName::Spdk, Some(_), _) => {
-                Arc::new(Spdk::new(SpdkOptions::default()))
-            }
-            (_, Some(address), _) => bail!(
-                "{}: only --io spdk reaches an nvme: address",
-                address.display()
-            ),
-            (IoName::Spdk, ..) => bail!(
-                "{}: --io spdk needs an address such as {ADDRESSES}",
-                store.display()
-            ),
-            (IoName::Auto, ..) => Arc::new(Host::new(Backend::Auto)),
-            (IoName::Uring, ..) => Arc::new(Host::new(Backend::Uring)),
-            (IoName::Pread, ..) => Arc::new(Host::new(Backend::Pread)),
-        })
-    }
-
-    /// Opens a store, and warns of what it had to do without.
-    pub(crate) fn open(self, path: &Path, cache_bytes: usize) -> Result<Store> {
-        let store = StoreOptions::new()
-            .cache_bytes(cache_bytes)
-            .storage(self.storage(path)?)
-            .open(path)?;
-        for cause in store.drives().into_iter().filter_map(|drive| drive.trouble) {
-            ui::warn(format_args!("going on without a mirror: {cause}"));
-        }
-        for table in store.tables() {
-            if let pages @ 1.. = table.footprint().damaged_pinned_pages {
-                ui::warn(format_args!(
-                    "{pages} pinned pages of {:?} are damaged; run `tilefeed verify`",
-                    table.name()
-                ));
-            }
-        }
-        Ok(store)
-    }
-}
-
 /// A table and the queries to put to it.
 #[derive(Debug, Args)]
 pub(crate) struct Serving {
@@ -164,6 +92,8 @@ pub(crate) struct Serving {
     #[arg(long, value_name = "I", allow_negative_numbers = true)]
     padding_id: Option<i64>,
     #[command(flatten)]
+    form: LogForm,
+    #[command(flatten)]
     io: Io,
 }
 
@@ -179,7 +109,7 @@ impl Serving {
     pub(crate) fn open(&self, cache_bytes: usize) -> Result<(Table, QueryLog)> {
         let store = self.io.open(&self.source, cache_bytes)?;
         let table = store.table(self.tensor.as_deref()).map_err(advise)?;
-        let log = read_log(&self.log, Some(table.rows()))?;
+        let log = self.form.read(&self.log, Some(table.rows()))?;
         Ok((table, log))
     }
 
@@ -195,11 +125,6 @@ impl Serving {
             padding_id: self.padding_id,
         }
     }
-}
-
-pub(crate) fn read_log(path: &Path, rows: Option<u64>) -> Result<QueryLog> {
-    let _bar = Bar::new("reading the log");
-    Ok(QueryLog::read(path, rows)?)
 }
 
 /// Adds the flag that mends an error, which the library cannot know.
