@@ -5,7 +5,7 @@ use tilefeed_cpu::{Bags, Kernels};
 use crate::{Device, Error, Gather, Pool, Usage};
 
 /// The calling thread, with the best instruction set that it has. Its results define those of
-/// every other device.
+/// every other device, unless that device names an exception.
 #[derive(Clone, Debug)]
 pub struct Cpu {
     kernels: Kernels,

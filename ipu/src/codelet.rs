@@ -75,7 +75,7 @@ impl Codelet {
             fields,
             stack: StackUse {
                 supervisor_bytes: routines[vertex].stack_bytes,
-                worker_bytes: routines[vertex].started_stack_bytes,
+                worker_bytes: routines[vertex].started_stack_bytes.unwrap_or(0),
             },
             formats,
         }))

@@ -40,7 +40,10 @@ pub(super) struct State {
     /// The word of the frame through which values move from main to aux registers.
     pub(super) scratch: Option<u32>,
     pub(super) callee_stack_bytes: u32,
-    pub(super) started_stack_bytes: u32,
+    /// As [`Routine::started_stack_bytes`](crate::compile::Routine::started_stack_bytes).
+    pub(super) started_stack_bytes: Option<u32>,
+    /// A `runall` has been written, and its `sync` has not.
+    pub(super) are_workers_running: bool,
     /// The first mistake that was made in it.
     pub(super) mistake: Option<String>,
 }

@@ -16,7 +16,7 @@ use crate::compile::ir::{Access, Class, FIRST_AUX, Kind, LINK, Operand, Reg, Vie
 use crate::compile::{Role, Routine};
 
 impl<'f, C: Context> Code<'f, C> {
-    /// Calls a function of the same context.
+    /// Calls a function of the same context. While workers run, it must be one that starts none.
     pub fn call<A: Signature<C>, R: Signature<C>>(
         &self,
         function: Function<C, A, R>,
@@ -46,7 +46,9 @@ impl<'f, C: Context> Code<'f, C> {
         {
             let state = &mut *body.0.borrow_mut();
             state.callee_stack_bytes = state.callee_stack_bytes.max(callee.stack_bytes);
-            state.started_stack_bytes = state.started_stack_bytes.max(callee.started_stack_bytes);
+        }
+        if let Some(stack_bytes) = callee.started_stack_bytes {
+            body.note_start(stack_bytes);
         }
         Values::from_sources(body, &body.take(&results))
     }
@@ -75,6 +77,7 @@ impl<'f, C: Context> Code<'f, C> {
         }
 
         let results = write(self, A::from_sources(body, &arguments)).sources();
+        body.expect_idle_workers("it ends while its workers run");
 
         let Some(link) = link else {
             return body.emit("exitz", Kind::Exit, [Class::Main.zero()]);

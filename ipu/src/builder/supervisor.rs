@@ -7,6 +7,7 @@ use core::ops::Deref;
 use tilefeed_core::{Join, Start, Supervise, TrapCode};
 
 use super::Job;
+use super::body::Body;
 use super::code::Code;
 use super::types::Supervisor;
 use crate::WORKERS;
@@ -91,18 +92,37 @@ impl<'f> Code<'f, Supervisor> {
         let entry = body.define("setzi", Kind::Pure(Unit::Main), Class::Main, symbol);
         let operands = [Operand::read(entry), body.vertex(), Operand::Number(0)];
         body.emit("runall", Kind::System, operands);
-        let started = &mut body.0.borrow_mut().started_stack_bytes;
-        *started = job.stack_bytes.max(*started);
+        body.note_start(job.stack_bytes);
+        body.0.borrow_mut().are_workers_running = true;
         Running { code: Some(self) }
+    }
+}
+
+impl Body {
+    /// Records that workers are started here, or in a function that is called here.
+    pub(super) fn note_start(&self, stack_bytes: u32) {
+        self.expect_idle_workers(
+            "it starts workers, or calls a function that does, while they run",
+        );
+        let started = &mut self.0.borrow_mut().started_stack_bytes;
+        *started = Some(stack_bytes).max(*started);
+    }
+
+    /// The borrow in [`Running`] cannot see into a callee, and ends early if it is leaked.
+    pub(super) fn expect_idle_workers(&self, mistake: &str) {
+        if self.0.borrow().are_workers_running {
+            self.refuse(mistake);
+        }
     }
 }
 
 impl<'a, 'f> Running<'a, 'f> {
     fn sync(&mut self) -> Option<&'a mut Code<'f, Supervisor>> {
         let zone = [Operand::Name("TEXCH_SYNCZONE_LOCAL")];
-        self.code
-            .take()
-            .inspect(|code| code.body.emit("sync", Kind::System, zone))
+        self.code.take().inspect(|code| {
+            code.body.emit("sync", Kind::System, zone);
+            code.body.0.borrow_mut().are_workers_running = false;
+        })
     }
 }
 

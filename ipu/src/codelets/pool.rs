@@ -17,8 +17,8 @@ use crate::{Codelet, Error, WORKERS};
 /// The length of the `shares` field.
 pub const SHARE_WORDS: usize = 3 * WORKERS;
 
-/// Pools each bag into one row of the output, as [`Mode`] defines. Only the bits of a NaN may
-/// differ from the CPU's.
+/// Pools each bag into one row of the output, as [`Mode`] defines. The result has the CPU's bits,
+/// except that those of a NaN may differ, and that a tile counts a subnormal `f32` as zero.
 ///
 /// | Field | Holds |
 /// |---|---|

@@ -45,8 +45,8 @@ pub(crate) struct Routine {
     pub(crate) destroys: Mask,
     /// Its frame and those of its deepest chain of calls.
     pub(crate) stack_bytes: u32,
-    /// The same for the most demanding job that it, or anything that it calls, starts.
-    pub(crate) started_stack_bytes: u32,
+    /// The same for the most demanding job that it, or anything that it calls, starts, if any.
+    pub(crate) started_stack_bytes: Option<u32>,
 }
 
 /// Compiles `listing`, whose callees need `callee_stack_bytes`, or says why it cannot be.
@@ -97,6 +97,6 @@ pub(crate) fn compile(
         symbol,
         destroys,
         stack_bytes,
-        started_stack_bytes: 0,
+        started_stack_bytes: None,
     })
 }

@@ -25,6 +25,9 @@ const CANONICAL_NAN: f32 = f32::from_bits(0x7fc0_0000);
 /// they are; others are widened first. A lookup that does not fit in tile memory takes several
 /// steps. Calls from several threads take turns.
 ///
+/// Results have the CPU's bits, except that a tile counts a subnormal `f32` as zero when it adds,
+/// multiplies, divides or compares, and gives zero in place of a subnormal result.
+///
 /// ```
 /// use tilefeed_compute::{Codec, Device, Gather, Mode, RowFormat};
 /// use tilefeed_ipu::{Ipu, Target};

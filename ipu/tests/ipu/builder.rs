@@ -1,7 +1,9 @@
 //! What the builder emits for each of its parts, and the mistakes that it reports.
 
+use std::mem::forget;
+
 use tilefeed_core::{Join, Start};
-use tilefeed_ipu::builder::{Builder, Code, F32x2, Field, Ptr, Supervisor, Worker};
+use tilefeed_ipu::builder::{Builder, Code, F32x2, Field, Function, Job, Ptr, Supervisor, Worker};
 use tilefeed_ipu::{Codelet, Element, Error, Target};
 use tilefeed_sim::{Assembler, Call, Options, Tile};
 
@@ -246,4 +248,45 @@ fn mistakes_name_their_function() {
     let job = builder.job("job", |_| {});
     let built = builder.build(|supervisor| supervisor.start_on_worker(6, job).sync_all_workers());
     assert_fails(built, "it starts worker 6");
+}
+
+#[test]
+fn no_route_starts_workers_that_are_running() {
+    type Callee = Function<Supervisor, (), ()>;
+    let build = |write: fn(&mut Code<Supervisor>, Job, Callee, Callee)| {
+        let mut builder = Builder::new("Overlap");
+        builder.output::<u32>("output");
+        let job = builder.job("job", |_| {});
+        let starts = builder.function::<Supervisor, (), ()>("starts", |supervisor, ()| {
+            supervisor.start_on_all_workers(job);
+        });
+        let outer = builder.function("outer", |supervisor, ()| supervisor.call(starts, ()));
+        let idles = builder.function("idles", |_, ()| {});
+        builder.build(|supervisor| {
+            write(supervisor, job, outer, idles);
+            Ok(())
+        })
+    };
+    let allowed = build(|supervisor, job, starts, idles| {
+        supervisor.start_on_all_workers(job).call(idles, ());
+        supervisor.call(starts, ());
+    });
+    let (mut engine, _) = load::<u32>(&Target::simulator(), &allowed.unwrap(), 1).unwrap();
+    engine.run(0).unwrap();
+
+    assert_fails(
+        build(|supervisor, job, starts, _| supervisor.start_on_all_workers(job).call(starts, ())),
+        "while they run",
+    );
+    assert_fails(
+        build(|supervisor, job, _, _| {
+            forget(supervisor.start_on_all_workers(job));
+            supervisor.start_on_worker(0, job);
+        }),
+        "while they run",
+    );
+    assert_fails(
+        build(|supervisor, job, _, _| forget(supervisor.start_on_all_workers(job))),
+        "it ends while its workers run",
+    );
 }

@@ -160,6 +160,33 @@ fn any_number_of_tiles_of_any_size_equals_the_reference() {
 }
 
 #[test]
+fn a_subnormal_f32_counts_as_zero_in_arithmetic() -> Result<(), Error> {
+    let ipu = Ipu::new(Target::simulator());
+    let (least, tiny) = (f32::MIN_POSITIVE, f32::MIN_POSITIVE / 2.0);
+    // The first column is subnormal. The second is not, but its sum is.
+    let values = [tiny / 2.0, 3.0 * tiny, tiny, -least];
+    for codec in [Codec::F32, Codec::Bf16] {
+        let case = Case::new(codec, 2, &values, &[vec![0, 1]]);
+        case.check(&ipu, Operation::Gather)?;
+        for (mode, on_cpu, on_tile) in [
+            (Mode::Sum, [1.5 * tiny, tiny], [0.0, 0.0]),
+            (Mode::Mean, [0.75 * tiny, tiny / 2.0], [0.0, 0.0]),
+            (Mode::Max, [tiny, 3.0 * tiny], [tiny / 2.0, 3.0 * tiny]),
+        ] {
+            let picked = Gather::new(case.format, &case.rows, &case.picks)?;
+            let mut output = [7.0; 2];
+            ipu.pool(&picked.pool(&case.offsets, mode)?, &mut output)?;
+            assert_eq!(output, on_tile, "{codec} {mode}");
+            assert_eq!(case.reference(Operation::Pool(mode)), on_cpu);
+        }
+    }
+
+    // A subnormal `f16` is a normal `f32`.
+    let halves = Case::new(Codec::F16, 2, &[6e-8, 3e-5, 2e-7, -1e-6], &[vec![0, 1]]);
+    (OPERATIONS.iter()).try_for_each(|&operation| halves.check(&ipu, operation).map(drop))
+}
+
+#[test]
 fn a_loaded_graph_serves_smaller_and_larger_batches() -> Result<(), Error> {
     let ipu = Ipu::new(Target::simulator());
     let sent = [(40, 30), (35, 29), (300, 2), (60, 50), (1, 1)].map(|(bags, len)| {

@@ -112,7 +112,7 @@ fn pooling_takes_at_most_seven_tenths_of_the_gather() -> Result<(), Box<dyn std:
         .assemble()?;
 
     println!("simulated cycles, and their ratio to MultiSlice on f32 rows");
-    for bags in [1, 2, 6, 8, 36] {
+    for bags in (1..=12).chain([36]) {
         let [f32s, f16s] =
             [Codec::F32, Codec::F16].map(|codec| Case::regular(codec, WIDTH as usize, bags, BAG));
         let theirs = multi_slice(&peer, ENTRY, &f32s)?;
