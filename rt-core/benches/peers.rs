@@ -45,9 +45,11 @@ fn main() -> Outcome<()> {
         ],
         &[
             ("start_on_all_workers, sync_all_workers", &|| {
-                start_and_sync(threads - 1, false)
+                start_and_sync(threads - 1, false, ROUNDS)
             }),
-            ("the same, pinned", &|| start_and_sync(threads - 1, true)),
+            ("the same, pinned", &|| {
+                start_and_sync(threads - 1, true, ROUNDS)
+            }),
             ("Team::run", &|| run(threads, false)),
             ("the same, pinned", &|| run(threads, true)),
             ("rayon broadcast, inside its pool", &|| {
@@ -55,6 +57,7 @@ fn main() -> Outcome<()> {
             }),
         ],
     )?;
+    default_team(&openmp)?;
     compare(
         &format!("Barrier, {threads} busy threads"),
         &[
@@ -71,6 +74,28 @@ fn main() -> Outcome<()> {
     on_one_core(|| crowded("one core"))?;
     on_one_core(|| beside_a_busy_thread(|| crowded("a core that is busy")))?;
     idle(threads)
+}
+
+/// `Team::new` has a worker on every CPU, so in a scope the supervisor is one thread too many.
+fn default_team(openmp: &OpenMp) -> Outcome<()> {
+    let cpus = available_cpus();
+    let openmp = OpenMp {
+        program: openmp.program.clone(),
+        threads: cpus + 1,
+        rounds: CROWDED_ROUNDS,
+    };
+    compare(
+        &format!("The default team, {} busy threads on {cpus} CPUs", cpus + 1),
+        &[
+            ("OpenMP parallel region", &|| openmp.time("region", &[])),
+            ("the same, bound and active", &|| {
+                openmp.time("region", EAGER)
+            }),
+        ],
+        &[("start_on_all_workers, sync_all_workers", &|| {
+            start_and_sync(cpus, false, CROWDED_ROUNDS)
+        })],
+    )
 }
 
 fn crowded(place: &str) -> Outcome<()> {
@@ -126,9 +151,9 @@ fn time(rounds: u32, mut repeat: impl FnMut(u32) -> Outcome<()>) -> Outcome {
 }
 
 /// The supervisor is a busy thread too, so this is called with one worker fewer.
-fn start_and_sync(workers: usize, pin: bool) -> Outcome {
+fn start_and_sync(workers: usize, pin: bool, rounds: u32) -> Outcome {
     let mut team = Team::builder().workers(workers).pin(pin).build()?;
-    time(ROUNDS, |rounds| {
+    time(rounds, |rounds| {
         Ok(team.scope(|supervisor| {
             for round in 0..rounds as usize {
                 let running = supervisor.start_on_all_workers(move |worker| round + worker.id());
@@ -236,6 +261,7 @@ fn idle(workers: usize) -> Outcome<()> {
 struct OpenMp {
     program: PathBuf,
     threads: usize,
+    rounds: u32,
 }
 
 impl OpenMp {
@@ -249,12 +275,16 @@ impl OpenMp {
         if !compiler.status()?.success() {
             return Err("cannot compile openmp.c: the C compiler needs OpenMP".into());
         }
-        Ok(Self { program, threads })
+        Ok(Self {
+            program,
+            threads,
+            rounds: ROUNDS,
+        })
     }
 
     fn time(&self, what: &str, settings: &[(&str, &str)]) -> Outcome {
         let output = Command::new(&self.program)
-            .args([what, &self.threads.to_string(), &ROUNDS.to_string()])
+            .args([what, &self.threads.to_string(), &self.rounds.to_string()])
             .envs(settings.iter().copied())
             .output()?;
         if !output.status.success() {

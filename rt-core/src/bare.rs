@@ -78,7 +78,9 @@ impl<const N: usize> Cores<N> {
         unsafe { platform::serve(&self.polling(), id) };
     }
 
-    /// Turns a panic on worker `id` into a trap, and releases whoever waits for that worker.
+    /// Turns a panic on worker `id` into a trap, and releases the other workers.
+    ///
+    /// The supervisor's sync then panics in turn, since the job may have left its data invalid.
     ///
     /// # Safety
     ///

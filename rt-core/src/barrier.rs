@@ -2,10 +2,10 @@
 //!
 //! # Protocol
 //!
-//! Each worker has one progress word, which it alone writes during a round:
+//! Each worker has one progress word, of which it alone writes all but `STOP` during a round:
 //!
 //! ```text
-//! | steps taken, wrapping (30 bits) | LEFT | parity of the round |
+//! | steps taken, wrapping (29 bits) | STOP | LEFT | parity of the round |
 //! ```
 //!
 //! It is a dissemination barrier of radix 8. In a step with stride `s`, a worker publishes its new
@@ -14,8 +14,11 @@
 //! heard, directly or through others, from all. No word is contended, and no count is ever reset
 //! between barriers, so a fast worker cannot disturb a slow one that is still leaving.
 //!
-//! A worker that returns or is stopped sets `LEFT`. Whoever waits for a step that it never took
-//! gives up and leaves in turn, so that nobody waits for ever.
+//! A worker that returns sets `LEFT`. Whoever waits for a step that it never took stops the round.
+//!
+//! The one context that stops a round sets `STOP` in every word, so that each waiter wakes at once,
+//! however slow the worker that it waits for. Both writers only flip their own bits, so neither
+//! undoes the other's. The supervisor clears the words when it has joined a stopped round.
 //!
 //! A fast worker may read a word that its slow neighbour wrote in the last round. The parity
 //! tells it so: every worker writes its word in every round that it takes part in. When a round
@@ -27,7 +30,8 @@ use crate::{Context, Platform};
 
 const PARITY: u32 = 1;
 const LEFT: u32 = 2;
-const STEP: u32 = 4;
+const STOP: u32 = 4;
+const STEP: u32 = 8;
 
 crate::sync::if_loom! {{
     // So that three workers, which is all that loom can afford, take two steps.
@@ -49,6 +53,8 @@ pub(crate) struct Barrier<'a> {
 pub(crate) enum Broken {
     /// The worker of this rank has left.
     Left(usize),
+    /// The round is being stopped.
+    Stopped,
     /// The platform has no other contexts any more.
     Alone(crate::Error),
 }
@@ -60,7 +66,7 @@ impl Barrier<'_> {
         let mut stride = 1;
         while stride < count {
             goal = goal.wrapping_add(STEP);
-            self.own().set(goal);
+            self.publish(goal);
             notify(platform, [self.own()]);
 
             let mut distance = stride;
@@ -71,10 +77,13 @@ impl Barrier<'_> {
                     .rank
                     .checked_sub(distance)
                     .unwrap_or(self.rank + count - distance);
-                let settled = |word| reached(word, goal) || has_left(word, goal);
-                let word = self.slots[peer].progress.wait(platform, who, settled);
-                if !reached(word.map_err(Broken::Alone)?, goal) {
-                    return Err(Broken::Left(peer));
+                let settled =
+                    |word| reached(word, goal) || has_left(word, goal) || word & STOP != 0;
+                match self.slots[peer].progress.wait(platform, who, settled) {
+                    Ok(word) if reached(word, goal) => {}
+                    Ok(word) if word & STOP != 0 => return Err(Broken::Stopped),
+                    Ok(_) => return Err(Broken::Left(peer)),
+                    Err(error) => return Err(Broken::Alone(error)),
                 }
                 distance += step;
             }
@@ -82,26 +91,38 @@ impl Barrier<'_> {
         Ok(())
     }
 
-    /// Says that this worker takes no more steps. The caller notifies [`Self::own`].
+    /// Says that this worker takes no more steps. The caller notifies its word.
     #[inline]
     pub(crate) fn leave(&self) {
-        self.own().set(self.progress() | LEFT);
+        self.publish(self.progress() | LEFT);
     }
 
     #[inline]
-    pub(crate) fn own(&self) -> &Signal {
+    fn publish(&self, word: u32) {
+        self.own().flip((self.own().peek() ^ word) & !STOP);
+    }
+
+    #[inline]
+    fn own(&self) -> &Signal {
         &self.slots[self.rank].progress
     }
 
     #[inline]
     fn progress(&self) -> u32 {
-        let (word, parity) = (self.own().peek(), u32::from(self.parity));
+        let (word, parity) = (self.own().peek() & !STOP, u32::from(self.parity));
         if word & PARITY == parity {
             word
         } else {
             parity
         }
     }
+}
+
+/// Wakes every worker that waits at a barrier of the round on `slots`. Called once a round at most.
+pub(crate) fn stop(platform: &dyn Platform, slots: &[Slot]) {
+    let words = slots.iter().map(|slot| &*slot.progress);
+    words.clone().for_each(|word| word.flip(STOP));
+    notify(platform, words);
 }
 
 /// Makes a worker's word read "no steps yet", whatever the next round's parity.
@@ -132,7 +153,7 @@ mod tests {
         let wrapped = last.wrapping_add(STEP);
         assert!(reached(wrapped, last));
         assert!(!reached(last, wrapped));
-        assert!(!reached(last | LEFT, wrapped));
+        assert!(!reached(last | LEFT | STOP, wrapped));
         assert!(reached(wrapped | LEFT, wrapped));
     }
 

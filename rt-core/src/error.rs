@@ -30,10 +30,11 @@ pub enum Error {
         /// The size of the team.
         workers: usize,
     },
-    /// The round needs a worker that a panic halted for good. Nothing was started.
-    #[error("worker {worker} was halted by an earlier panic")]
+    /// The round needs a worker that a panic ended for good, as one does that unwinds with no `std`
+    /// to catch it. Nothing was started.
+    #[error("worker {worker} was ended by an earlier panic")]
     WorkerLost {
-        /// The halted worker.
+        /// The lost worker.
         worker: usize,
     },
     /// A team was asked to have no workers, or too many.
@@ -45,6 +46,9 @@ pub enum Error {
         max: usize,
     },
     /// The process forked inside a scope, and the workers stayed in the parent.
+    ///
+    /// What a running job had borrowed mutably was copied in the middle of its work. As after any
+    /// `fork` among threads, the child must neither use nor drop such data.
     #[error("the process forked inside a scope; leave the scope and open another")]
     Forked,
     /// The operating system refused something that the team needs.

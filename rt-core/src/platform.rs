@@ -26,7 +26,7 @@ pub enum Event<'a> {
     Arrive,
     /// A worker has passed that barrier.
     Pass,
-    /// A worker is about to stop a round that was still going, for this cause.
+    /// A worker is about to stop a round that had not failed yet, for this cause.
     Stop(&'a Error),
 }
 
@@ -62,8 +62,9 @@ pub unsafe trait Platform: Sync {
     }
 
     /// Marks a place where a simulated platform may switch contexts: the start of a job, a
-    /// barrier, a worker's trap, [`Worker::checkpoint`](crate::Worker::checkpoint), and the
-    /// supervisor's return from a start. It may panic to end a run that makes no progress.
+    /// barrier, a worker's trap, [`Worker::checkpoint`](crate::Worker::checkpoint), the
+    /// supervisor's return from a start, and [`Running::is_stopped`](crate::Running::is_stopped).
+    /// It may panic to end a run that makes no progress.
     #[track_caller]
     fn checkpoint(&self, who: Context) {
         let _ = who;

@@ -24,6 +24,9 @@
 //! Entries are released and acquired, which hands over the cell. So are `head` and `tail`: whoever
 //! sees that one has moved also sees the entries that its mover saw, and does not take the queue
 //! for empty on the word of a stale one.
+//!
+//! Lap counts wrap, so a compare-and-swap could take a later lap for the one that it read. [`Ring`]
+//! states how long a stall that needs.
 
 #![allow(unsafe_code)]
 
@@ -35,6 +38,9 @@ use crate::sync::{AtomicUsize, Padded, UnsafeCell, spin_loop};
 /// A bounded first-in, first-out queue for any number of producers and consumers.
 ///
 /// Neither end blocks, allocates, or waits for another thread.
+///
+/// It relies on no thread standing still inside one call while 2<sup>31</sup> values pass through
+/// the ring, on a 32-bit target. On a 64-bit one the bound is 2<sup>63</sup>, which is out of reach.
 ///
 /// ```
 /// use tilefeed_core::ring::{Inline, Ring};

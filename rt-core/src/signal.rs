@@ -1,4 +1,4 @@
-//! A word that one context writes and others wait on.
+//! A word that contexts wait on until another changes it.
 //!
 //! # Protocol
 //!
@@ -46,6 +46,12 @@ impl Signal {
     #[inline]
     pub(crate) fn set(&self, value: u32) {
         self.value.store(value, Release); // ordering: signal-set
+    }
+
+    /// Like [`set`](Self::set), for a word whose other bits have another writer.
+    #[inline]
+    pub(crate) fn flip(&self, bits: u32) {
+        self.value.fetch_xor(bits, Release); // ordering: barrier-flip
     }
 
     /// Waits for a value that `wanted` accepts, and returns it.

@@ -78,8 +78,10 @@ pub(crate) struct Outbox {
     pub(crate) finished: Signal,
     /// Whether the last job returned, and so filled `result`.
     pub(crate) returned: AtomicBool,
-    /// Whether a panic has halted the worker for good.
+    /// Whether a panic has ended the worker for good.
     pub(crate) lost: AtomicBool,
+    /// Whether that panic left a job's frames as they were, with no destructor run.
+    pub(crate) halted: AtomicBool,
     pub(crate) result: Parcel,
 }
 
@@ -111,6 +113,7 @@ impl Slot {
                     finished: Signal::new(),
                     returned: AtomicBool::new(false),
                     lost: AtomicBool::new(false),
+                    halted: AtomicBool::new(false),
                     result: Parcel::new(),
                 }),
                 progress: Padded(Signal::new()),

@@ -6,18 +6,6 @@
 
 use core::{mem, ops::Range};
 
-/// Cuts `data` into `parts` parts whose lengths differ by at most one.
-///
-/// # Panics
-///
-/// If `parts` is zero.
-pub fn even<T>(
-    data: &mut [T],
-    parts: usize,
-) -> impl ExactSizeIterator<Item = (Range<usize>, &mut [T])> {
-    rows(data, 1, parts)
-}
-
 /// Cuts `data`, a matrix with rows of `width`, into `parts` runs of whole rows, as evenly as can
 /// be. The ranges count rows.
 ///

@@ -13,6 +13,8 @@ use crate::{Context, Error, Results, Trap, TrapCode, TrapHook, Worker};
 /// time. A start cannot fail: if the round cannot begin, the sync says why.
 pub struct Supervisor<'scope, 'env> {
     lead: Lead<'scope, 'env>,
+    /// Joins the round that has not been synced, and drops its results.
+    discard: Option<Discard>,
     /// Why the current round did not begin.
     refused: Option<Error>,
     /// The first failure of a round that was never synced.
@@ -23,10 +25,14 @@ pub struct Supervisor<'scope, 'env> {
     invariant: PhantomData<fn(&'env ()) -> &'env ()>,
 }
 
+/// It may be called only for the round that it was made for, whose result type it knows.
+type Discard = unsafe fn(&mut Lead<'_, '_>) -> Result<(), Error>;
+
 impl<'scope, 'env> Supervisor<'scope, 'env> {
     pub(crate) fn new(lead: Lead<'scope, 'env>) -> Self {
         Self {
             lead,
+            discard: None,
             refused: None,
             unreported: None,
             opened_unwinding: unwinding(),
@@ -75,7 +81,7 @@ impl<'scope, 'env> Supervisor<'scope, 'env> {
 
     /// Sends traps to `hook`, instead of the platform's, for the rest of the scope.
     pub fn set_trap_hook(&mut self, hook: &'env dyn TrapHook) {
-        self.join_forgotten();
+        self.join_unsynced();
         // SAFETY: any round has just been joined.
         unsafe { self.lead.set_hook(hook) };
     }
@@ -96,9 +102,11 @@ impl<'scope, 'env> Supervisor<'scope, 'env> {
         parts: impl Iterator<Item = T>,
         job: impl Fn(&Worker<'_>, T) -> R + Sync + 'env,
     ) -> Running<'_, 'scope, 'env, R> {
-        self.join_forgotten();
+        self.join_unsynced();
         // SAFETY: any round has just been joined, and its results would borrow `self`.
         self.refused = unsafe { self.lead.start(first, parts, job) }.err();
+        // SAFETY: it is called before the next start, so for this round, whose job returns `R`.
+        self.discard = Some(|lead| unsafe { lead.sync::<R>() }.map(drop));
         Running {
             supervisor: Some(self),
             results: PhantomData,
@@ -109,6 +117,7 @@ impl<'scope, 'env> Supervisor<'scope, 'env> {
     ///
     /// The current round's job returns `R`.
     unsafe fn sync<R>(&mut self) -> Result<Results<'_, R>, Error> {
+        self.discard = None;
         match self.refused.take() {
             Some(error) => Err(error),
             // SAFETY: the results borrow `self`, which rules out a start and outlives no slot.
@@ -116,19 +125,35 @@ impl<'scope, 'env> Supervisor<'scope, 'env> {
         }
     }
 
-    /// Joins a round whose guard was forgotten. Its results leak, as the guard did.
+    /// Joins a round whose guard was dropped or forgotten.
     #[inline]
-    fn join_forgotten(&mut self) {
-        let stopped = self.lead.join().unwrap_or_else(Some);
-        if let Some(error) = self.refused.take().or(stopped) {
+    fn join_unsynced(&mut self) {
+        let Some(discard) = self.discard.take() else {
+            return;
+        };
+        // SAFETY: the last start stored it, and a sync would have removed it.
+        let failure = unsafe { discard(&mut self.lead) }.err();
+        if let Some(error) = self.refused.take().or(failure) {
             self.unreported.get_or_insert(error);
         }
     }
 
     pub(crate) fn close<T>(&mut self, outcome: Result<T, Error>) -> Result<T, Error> {
-        self.join_forgotten();
+        if outcome.is_err() {
+            self.lead.stop();
+        }
+        self.join_unsynced();
         let value = outcome?;
         self.unreported.take().map_or(Ok(value), Err)
+    }
+}
+
+impl Drop for Supervisor<'_, '_> {
+    /// Only a routine that unwinds gets here with a round unsynced.
+    #[inline]
+    fn drop(&mut self) {
+        self.lead.stop();
+        self.join_unsynced();
     }
 }
 
@@ -142,16 +167,18 @@ impl fmt::Debug for Supervisor<'_, '_> {
 
 /// A round in progress, whose workers return `R`.
 ///
-/// Dropping it waits for them, and leaves any error for the scope to return; a panic that drops it
-/// asks them to stop first. Forgetting it is safe: the next start, or the end of the scope, waits
-/// instead.
-#[must_use = "dropping the guard waits for the workers at once"]
+/// Only a sync waits for them. If the guard is dropped or forgotten, the next start or the end of
+/// the scope waits instead, and the scope returns the round's error. A routine that fails or panics
+/// has that round stopped first, so a `?` does not leave it waiting for ever.
+#[must_use = "the workers run on until they are synced"]
 #[derive(Debug)]
 pub struct Running<'a, 'scope, 'env, R> {
     /// Taken by whichever method ends the round.
     supervisor: Option<&'a mut Supervisor<'scope, 'env>>,
     results: PhantomData<R>,
 }
+
+const LIVE: &str = "what ends a round consumes its guard";
 
 impl<'a, 'scope, 'env, R> Running<'a, 'scope, 'env, R> {
     /// Waits for the round's workers, and returns their results.
@@ -188,10 +215,24 @@ impl<'a, 'scope, 'env, R> Running<'a, 'scope, 'env, R> {
     /// When the hook stops the run, or there is no hook. The workers are asked to stop.
     #[track_caller]
     pub fn trap(&mut self, code: TrapCode) -> Result<(), Error> {
-        match &mut self.supervisor {
-            Some(supervisor) => supervisor.trap(code),
-            None => unreachable!("the round has not ended"),
-        }
+        self.supervisor.as_mut().expect(LIVE).trap(code)
+    }
+
+    /// Asks the workers to stop, and returns at once. Their barriers and checkpoints then fail.
+    ///
+    /// This is no failure of the round: unless a worker also panics or is stopped by a trap, the
+    /// sync gives what each returned.
+    pub fn stop(&mut self) {
+        self.supervisor.as_mut().expect(LIVE).lead.stop();
+    }
+
+    /// Whether the round was asked to stop, has failed, or could not begin.
+    ///
+    /// A supervisor that polls for its workers' output asks this, so as not to outwait a panic.
+    #[track_caller]
+    pub fn is_stopped(&self) -> bool {
+        let supervisor = self.supervisor.as_ref().expect(LIVE);
+        supervisor.lead.is_stopped() || supervisor.refused.is_some()
     }
 
     pub(crate) fn finish(mut self) -> Result<&'a mut Supervisor<'scope, 'env>, Error> {
@@ -202,21 +243,18 @@ impl<'a, 'scope, 'env, R> Running<'a, 'scope, 'env, R> {
     }
 
     fn take(&mut self) -> &'a mut Supervisor<'scope, 'env> {
-        self.supervisor.take().expect("a round ends once")
+        self.supervisor.take().expect(LIVE)
     }
 }
 
 impl<R> Drop for Running<'_, '_, '_, R> {
+    /// It cannot wait: whether to stop the workers first depends on what the routine returns.
     fn drop(&mut self) {
-        let Some(supervisor) = self.supervisor.take() else {
-            return;
-        };
-        if unwinding() && !supervisor.opened_unwinding {
-            supervisor.lead.cancel();
-        }
-        // SAFETY: the guard was made for this round, with its job's `R`.
-        if let Some(error) = unsafe { supervisor.sync::<R>() }.err() {
-            supervisor.unreported.get_or_insert(error);
+        if let Some(supervisor) = self.supervisor.take()
+            && unwinding()
+            && !supervisor.opened_unwinding
+        {
+            supervisor.lead.stop();
         }
     }
 }

@@ -109,7 +109,8 @@ impl<P: Platform> Team<P> {
 
     /// Runs a supervisor routine, whose jobs may borrow anything that outlives this call.
     ///
-    /// No worker is still running when it returns or unwinds, even if a guard was forgotten.
+    /// No worker is still running when it returns or unwinds, even if a guard was forgotten. A
+    /// round that was not synced is stopped first, unless the routine returns `Ok`.
     ///
     /// # Errors
     ///

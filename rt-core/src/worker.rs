@@ -5,7 +5,6 @@ use core::{fmt, marker::PhantomData, ops::Range};
 use crate::barrier::{Barrier, Broken};
 use crate::platform::Event;
 use crate::round::Frame;
-use crate::signal::notify;
 use crate::{Action, Context, Error, Platform, Stopped, Trap, TrapCode, split};
 
 /// A job's handle on the worker that runs it.
@@ -50,13 +49,14 @@ impl Worker<'_> {
         self.checkpoint()?;
         self.barrier
             .wait(self.platform, self.context())
-            .map_err(|broken| {
-                self.stop(match broken {
-                    Broken::Left(rank) => Error::BarrierAbandoned {
-                        worker: self.id - self.barrier.rank + rank,
-                    },
-                    Broken::Alone(error) => error,
-                })
+            .map_err(|broken| match broken {
+                // A worker that returns because the round is stopped has abandoned nothing.
+                Broken::Left(rank) if !self.frame.is_stopped() => {
+                    let worker = self.id - self.barrier.rank + rank;
+                    self.stop(Error::BarrierAbandoned { worker })
+                }
+                Broken::Left(_) | Broken::Stopped => Stopped,
+                Broken::Alone(error) => self.stop(error),
             })?;
         self.platform.observe(self.context(), Event::Pass);
         Ok(())
@@ -86,7 +86,7 @@ impl Worker<'_> {
     pub fn checkpoint(&self) -> Result<(), Stopped> {
         self.platform.checkpoint(self.context());
         if self.frame.is_stopped() {
-            Err(self.leave())
+            Err(Stopped)
         } else {
             Ok(())
         }
@@ -94,18 +94,11 @@ impl Worker<'_> {
 
     #[cold]
     pub(crate) fn stop(&self, cause: Error) -> Stopped {
-        if !self.frame.is_stopped() {
+        if !self.frame.has_failed() {
             self.platform.observe(self.context(), Event::Stop(&cause));
         }
-        self.frame.stop(cause);
-        self.leave()
-    }
-
-    /// Releases those who wait for this worker now, since its job may be slow to return.
-    #[cold]
-    fn leave(&self) -> Stopped {
-        self.barrier.leave();
-        notify(self.platform, [self.barrier.own()]);
+        self.frame.fail(cause);
+        self.frame.stop(self.platform, self.barrier.slots);
         Stopped
     }
 

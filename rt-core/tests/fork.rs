@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult, Pid};
 use tilefeed_core::Error;
@@ -78,6 +79,19 @@ fn the_child_and_grandchild_go_on_with_the_team(team: Team) -> Team {
     team.unwrap()
 }
 
+fn the_child_s_workers_have_the_builder_s_cpus(team: &mut Team) {
+    let this_thread = Pid::from_raw(0);
+    let allowed = sched_getaffinity(this_thread).unwrap();
+    settle(fork(), || {
+        let first = (0..CpuSet::count()).find(|&cpu| allowed.is_set(cpu).unwrap());
+        let mut one = CpuSet::new();
+        one.set(first.unwrap()).unwrap();
+        sched_setaffinity(this_thread, &one).unwrap();
+        let same = team.run(|_| sched_getaffinity(this_thread) == Ok(allowed));
+        assert!(same.unwrap().skip(1).eq([true; 2]));
+    });
+}
+
 fn a_fork_during_a_round_is_an_error_in_the_child(team: &mut Team) {
     let (released, mut child) = (AtomicBool::new(false), None);
     let outcome = team.scope(|supervisor| {
@@ -120,6 +134,7 @@ fn a_child_notices_the_fork_and_the_parent_is_unharmed() {
     let mut team = Team::with_workers(3).unwrap();
     assert_works(&mut team);
     let mut team = the_child_drops_the_team_unused(team);
+    the_child_s_workers_have_the_builder_s_cpus(&mut team);
     a_fork_during_a_round_is_an_error_in_the_child(&mut team);
     the_child_starts_workers_whatever_other_threads_were_doing(&mut team);
     let mut team = the_child_and_grandchild_go_on_with_the_team(team);

@@ -209,6 +209,35 @@ fn barrier_lets_go_when_a_worker_traps_or_returns() {
     }
 }
 
+/// Worker 1 never comes, and stays until worker 0 is out, so only the stop can wake that one.
+#[test]
+fn barrier_lets_go_of_a_slow_worker_when_the_round_is_stopped() {
+    check(Some(1), || {
+        with_team(2, false, |team| {
+            let out = (Mutex::new(false), Condvar::new());
+            let job = |worker: &Worker<'_>| {
+                if worker.id() == 0 {
+                    assert!(worker.barrier().is_err());
+                    assert!(worker.checkpoint().is_err(), "a stop is never unseen");
+                    *out.0.lock().unwrap() = true;
+                    out.1.notify_one();
+                } else {
+                    let is_out = out.0.lock().unwrap();
+                    if !*is_out {
+                        drop(out.1.wait(is_out));
+                    }
+                }
+            };
+            let routine = team.scope(|supervisor| {
+                let mut running = supervisor.start_on_all_workers(job);
+                running.stop();
+                Ok(running.sync_all_workers()?.len())
+            });
+            assert_eq!(routine, Ok(2));
+        });
+    });
+}
+
 /// Runs `other` on `threads` new threads and `own` on this one, and gathers what they return.
 fn race<T: 'static>(
     ring: &Arc<Ring<usize>>,

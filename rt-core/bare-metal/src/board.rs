@@ -55,11 +55,11 @@ extern "C" fn enter(core: usize) -> ! {
         CORES.serve(worker);
         halt()
     }
-    let outcome = crate::supervise();
-    if let Err(error) = &outcome {
-        print(format_args!("failed: {error}"));
+    match crate::supervise() {
+        Ok(()) => print(format_args!("failed: the sync outlived a halted worker")),
+        Err(error) => print(format_args!("failed: {error}")),
     }
-    power_off(outcome.is_ok())
+    power_off(false)
 }
 
 extern "C" fn fault(cause: usize, pc: usize) -> ! {
@@ -74,10 +74,10 @@ fn panic(info: &PanicInfo<'_>) -> ! {
     unsafe { asm!("csrr {}, mhartid", out(reg) core, options(nomem, nostack)) };
     let Some(worker) = core.checked_sub(1) else {
         print(format_args!("the supervisor {info}"));
-        power_off(false)
+        power_off(crate::ended_as_planned())
     };
-    // SAFETY: this core runs nothing but `serve` for that worker, its jobs lend nothing to other
-    // cores, and it halts next.
+    // SAFETY: this core runs nothing but `serve` for that worker, and it halts next, on the same
+    // stack.
     unsafe { CORES.report_panic(worker, info) };
     halt()
 }

@@ -7,10 +7,11 @@
 
 mod board;
 
-use core::array;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::{array, iter};
 
 use tilefeed_core::bare::Cores;
+use tilefeed_core::ring::{Inline, Ring};
 use tilefeed_core::{Action, Context, Error, Platform, Team, Trap, TrapCode, split};
 use tilefeed_cpu::{Bags, Codec, Kernels, Mode, RowFormat, Rows};
 
@@ -22,10 +23,13 @@ const WORKERS: usize = 3;
 
 static CORES: Cores<WORKERS> = Cores::new(on_trap);
 static TRAPS: AtomicUsize = AtomicUsize::new(0);
+static PANICS: AtomicUsize = AtomicUsize::new(0);
+static RELEASED: AtomicUsize = AtomicUsize::new(0);
 
 fn on_trap(trap: &Trap<'_>) -> Action {
     say!("hook: {trap}");
     TRAPS.fetch_add(1, Relaxed);
+    PANICS.fetch_add(trap.is_panic.into(), Relaxed);
     match trap.code {
         TrapCode::Pbrk0 => Action::Resume,
         TrapCode::Pbrk1 => Action::Stop,
@@ -36,9 +40,9 @@ fn supervise() -> Result<(), Error> {
     let mut team = CORES.team().expect("only core 0 supervises");
     id_times_42(&mut team)?;
     pooled_lookup(&mut team)?;
+    stream(&mut team)?;
     traps(&mut team)?;
-    a_panic_is_a_trap(&mut team)?;
-    say!("all checks passed");
+    a_panic_is_a_trap(&mut team);
     Ok(())
 }
 
@@ -97,6 +101,26 @@ fn pooled_lookup(team: &mut Team<impl Platform>) -> Result<(), Error> {
     Ok(())
 }
 
+/// The workers stream numbers through a small ring to the supervisor, which adds them meanwhile.
+fn stream(team: &mut Team<impl Platform>) -> Result<(), Error> {
+    const COUNT: usize = 100;
+
+    let ring = Ring::<usize, Inline<8>>::new();
+    let sum = team.scope(|supervisor| {
+        let running = supervisor.start_on_all_workers(|worker| {
+            for number in worker.share(COUNT) {
+                while ring.push(number).is_err() && worker.checkpoint().is_ok() {}
+            }
+        });
+        let polls = iter::from_fn(|| (!running.is_stopped()).then(|| ring.pop()));
+        let sum: usize = polls.flatten().take(COUNT).sum();
+        running.sync_all_workers().map(|_| sum)
+    })?;
+    say!("sum of 0..{COUNT}, through a ring: {sum}");
+    assert_eq!(sum, (0..COUNT).sum());
+    Ok(())
+}
+
 fn traps(team: &mut Team<impl Platform>) -> Result<(), Error> {
     team.scope(|supervisor| supervisor.trap(TrapCode::Pbrk0))?;
 
@@ -117,22 +141,20 @@ fn traps(team: &mut Team<impl Platform>) -> Result<(), Error> {
     Ok(())
 }
 
-fn a_panic_is_a_trap(team: &mut Team<impl Platform>) -> Result<(), Error> {
-    let traps_before = TRAPS.load(Relaxed);
-    let panicked = team.run(|worker| {
+/// A worker's panic halts its core, and the sync then panics too, so this does not return.
+fn a_panic_is_a_trap(team: &mut Team<impl Platform>) {
+    let _ = team.run(|worker| {
         assert!(worker.id() != 2);
-        worker.barrier()
+        RELEASED.fetch_add(worker.barrier().is_err().into(), Relaxed);
     });
-    let error = panicked.expect_err("worker 2 panics");
-    say!("supervisor: {error}");
-    assert!(matches!(error, Error::Panicked(panic) if panic.worker() == 2));
-    assert_eq!(TRAPS.load(Relaxed), traps_before + 1);
+}
 
-    // That core has halted, but the others still work.
-    assert_eq!(
-        team.run(|_| ()).err(),
-        Some(Error::WorkerLost { worker: 2 })
-    );
-    assert!(team.run_with([1, 2], |_, part| part * 42)?.eq([42, 84]));
-    Ok(())
+/// Whether the supervisor's panic is that of the last check: the hook has heard of one worker's,
+/// and the other workers were let out of their barrier.
+fn ended_as_planned() -> bool {
+    let planned = PANICS.load(Relaxed) == 1 && RELEASED.load(Relaxed) == WORKERS - 1;
+    if planned {
+        say!("all checks passed");
+    }
+    planned
 }

@@ -32,6 +32,17 @@ pub(super) fn allowed() -> Result<Vec<usize>, Error> {
         .collect())
 }
 
+/// Moves the calling thread to `cpus`, which [`allowed`] gave. If its cpuset has lost them all
+/// since, the thread stays where it can run.
+pub(super) fn restore(cpus: &[usize]) {
+    // A sandbox may forbid the call, so it is not made for nothing.
+    if allowed().is_ok_and(|now| now != cpus) {
+        let mut mask = sched::CpuSet::new();
+        let _ = (cpus.iter().try_for_each(|&cpu| mask.set(cpu)))
+            .and_then(|()| sched::sched_setaffinity(Pid::from_raw(0), &mask));
+    }
+}
+
 /// Pins the calling thread.
 pub(super) fn pin(cpu: usize) -> Result<(), Error> {
     if core_affinity::set_for_current(core_affinity::CoreId { id: cpu }) {

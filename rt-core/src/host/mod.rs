@@ -15,10 +15,14 @@
 //! thread; a team of one that only runs has no threads. A waiting thread spins briefly and then
 //! sleeps on a futex, so an idle team uses no CPU.
 //!
+//! Every worker's thread has the allowed CPUs and the signal mask that the building thread had,
+//! whenever it starts.
+//!
 //! A team survives `fork`: the child's copy starts new threads when it is next used.
 
 mod cgroup;
 mod cpus;
+mod origin;
 mod process;
 mod thread;
 mod threads;
@@ -96,9 +100,10 @@ impl Builder {
     ///
     /// If the size is zero or above 65,535, or the system refuses to start or pin a thread.
     pub fn build(self) -> Result<Team, Error> {
-        let workers = self.workers.unwrap_or_else(available_cpus);
+        let origin = origin::Origin::here(self.pin)?;
+        let workers = self.workers.unwrap_or(origin.available);
         crate::team::check_size(workers)?;
-        let mut team = Team::from_platform(Threads::new(workers, self)?)?;
+        let mut team = Team::from_platform(Threads::new(workers, origin, self))?;
         team.prepare(1)?;
         Ok(team)
     }

@@ -14,7 +14,10 @@ use std::{io, ptr};
 
 use super::Process;
 
-/// As a `std::thread` has.
+/// The least room for frames, as a `std::thread` has.
+///
+/// It is added to the C library's default size. glibc takes the host's static thread-locals out of
+/// each stack, and its default is the one public figure that is sure to cover them.
 const STACK_BYTES: usize = 2 << 20;
 
 /// A name of up to 15 bytes and its NUL, and the work.
@@ -38,7 +41,10 @@ unsafe impl Sync for Thread {}
 
 impl Thread {
     /// Starts a thread with signals blocked, so that the host's handlers run on the host's own
-    /// threads. The system shows 15 bytes of `name`. A panic in `work` ends only the thread.
+    /// threads; those that a thread raises on itself are left as the caller has them. A subprocess
+    /// of `work` would inherit that mask.
+    ///
+    /// The system shows 15 bytes of `name`. A panic in `work` ends only the thread.
     ///
     /// # Errors
     ///
@@ -56,14 +62,20 @@ impl Thread {
         // given the `Start` that it expects.
         let failure = unsafe {
             libc::pthread_attr_init(attributes.as_mut_ptr());
-            libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
+            let mut default = 0;
+            libc::pthread_attr_getstacksize(attributes.as_ptr(), &raw mut default);
+            let stack = default.saturating_add(STACK_BYTES);
+            libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack);
             libc::sigfillset(blocked.as_mut_ptr());
-            // A thread's own faults, and a profiler's ticks, are of no use on another.
+            // A thread's own faults, breakpoints and refused system calls, and a profiler's ticks,
+            // are of no use on another.
             for own in [
                 libc::SIGSEGV,
                 libc::SIGBUS,
                 libc::SIGFPE,
                 libc::SIGILL,
+                libc::SIGTRAP,
+                libc::SIGSYS,
                 libc::SIGPROF,
             ] {
                 libc::sigdelset(blocked.as_mut_ptr(), own);
@@ -105,6 +117,28 @@ impl Drop for Thread {
             // SAFETY: the thread has not been joined, or the handle would be gone.
             unsafe { libc::pthread_detach(self.id) };
         }
+    }
+}
+
+/// The signals that a thread blocks.
+#[derive(Clone, Copy)]
+pub(super) struct SignalMask(libc::sigset_t);
+
+impl SignalMask {
+    /// The calling thread's.
+    pub(super) fn current() -> Self {
+        // SAFETY: all zeros is a valid set, and with no new set the call only writes the old one.
+        unsafe {
+            let mut mask = mem::zeroed();
+            libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &raw mut mask);
+            Self(mask)
+        }
+    }
+
+    /// Makes it the calling thread's.
+    pub(super) fn apply(&self) {
+        // SAFETY: the call only reads the set, which `current` filled.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.0, ptr::null_mut()) };
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::{boxed::Box, fmt, format, ops::Range, vec::Vec};
 
 use super::wait::{self, Spinner};
-use super::{Builder, Process, Thread, available_cpus, cpus};
+use super::{Builder, Process, Thread, origin::Origin};
 use crate::platform::{Slot, serve};
 use crate::sync::AtomicU32;
 use crate::{Action, Context, Error, Platform, Trap};
@@ -25,42 +25,32 @@ struct Shared {
     slots: Box<[Slot]>,
     spinner: Spinner,
     process: Process,
-    /// The CPUs to pin to, if the team was asked to.
-    pins: Option<Vec<usize>>,
+    origin: Origin,
     options: Builder,
 }
 
 impl Threads {
-    pub(super) fn new(workers: usize, options: Builder) -> Result<Self, Error> {
+    pub(super) fn new(workers: usize, origin: Origin, options: Builder) -> Self {
         let shared = Shared {
             slots: (0..workers).map(|_| Slot::new()).collect(),
-            spinner: Spinner::new(workers > available_cpus()),
+            spinner: Spinner::new(workers > origin.available),
             process: Process::current(),
-            pins: options.pin.then(cpus::allowed).transpose()?,
+            origin,
             options,
         };
         let handles = (0..workers).map(|_| None).collect();
-        Ok(Self {
+        Self {
             shared: Arc::new(shared),
             handles,
             first_started: workers,
-        })
-    }
-
-    /// The CPU that worker `id`'s thread is pinned to, if the team is pinned.
-    pub fn pinned_cpu(&self, id: usize) -> Option<usize> {
-        let pins = self
-            .shared
-            .pins
-            .as_ref()
-            .filter(|_| id < self.shared.slots.len())?;
-        Some(pins[id % pins.len()])
+        }
     }
 
     #[cold]
     fn start_down_to(&mut self, first: usize) -> Result<(), Error> {
         if !self.shared.process.is_current() {
-            *self = Self::new(self.shared.slots.len(), self.shared.options.clone())?;
+            let old = &self.shared;
+            *self = Self::new(old.slots.len(), old.origin.clone(), old.options.clone());
         }
         for id in (first..self.first_started).rev() {
             self.handles[id] = Some(self.spawn(id)?);
@@ -79,8 +69,8 @@ impl Threads {
         };
         let (report, outcome) = mpsc::sync_channel(1);
         let body = move || {
-            let pinned = platform.pinned_cpu(id).map_or(Ok(()), cpus::pin);
-            if report.send(pinned.clone()).is_ok() && pinned.is_ok() {
+            let placed = platform.shared.origin.apply(id);
+            if report.send(placed.clone()).is_ok() && placed.is_ok() {
                 // SAFETY: `first_started` passes `id` once this thread has reported success, so no
                 // other is started for the slot.
                 unsafe { serve(&platform, id) };
@@ -155,7 +145,7 @@ impl fmt::Debug for Threads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Threads")
             .field("workers", &self.shared.slots.len())
-            .field("pins", &self.shared.pins)
+            .field("placement", &self.shared.origin.placement)
             .finish_non_exhaustive()
     }
 }

@@ -69,16 +69,23 @@ impl<'a, 'env> Lead<'a, 'env> {
             return Ok(());
         }
         if !self.running.is_empty() {
-            self.frame.stop(Error::Trapped(trap));
+            self.frame.fail(Error::Trapped(trap));
+            self.stop();
         }
         Err(Error::Trapped(trap))
     }
 
-    /// Asks a running round to stop, with no cause: the supervisor is not going to look for one.
-    pub(crate) fn cancel(&mut self) {
+    /// Asks a running round to stop. That alone does not make it fail.
+    pub(crate) fn stop(&mut self) {
         if !self.running.is_empty() {
-            self.frame.stopped.store(true, Relaxed);
+            self.frame.stop(self.platform, self.running);
         }
+    }
+
+    #[track_caller]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.platform.checkpoint(Context::Supervisor);
+        self.frame.is_stopped()
     }
 
     /// Starts one worker for each of `parts`, from worker `first` on, and does not wait.
@@ -154,7 +161,7 @@ impl<'a, 'env> Lead<'a, 'env> {
         cause.map_or(Ok(results), Err)
     }
 
-    /// Waits for the running round, if any, and returns what stopped it.
+    /// Waits for the running round, if any, and returns why it failed.
     ///
     /// It fails if the workers have vanished. What they held is then in no known state, and leaks.
     #[inline]
@@ -171,17 +178,27 @@ impl<'a, 'env> Lead<'a, 'env> {
         if !running.is_empty() {
             self.platform.observe(Context::Supervisor, Event::Sync);
         }
-        let mut cause = None;
-        if self.frame.is_stopped() {
-            self.frame.stopped.store(false, Relaxed);
-            // SAFETY: every worker that could have written the cell has been joined.
-            cause = self.frame.cause.with_mut(|cell| unsafe { (*cell).take() });
-        }
+        let stopped = self.frame.is_stopped();
+        let cause = stopped.then(|| self.end_stop(running)).flatten();
         if let Some(drop_job) = drop_job {
             // SAFETY: `start` stored this function with the job, which no worker uses any more.
             unsafe { drop_job(&self.frame.job) };
         }
         Ok(cause)
+    }
+
+    /// Undoes the stop of the round that was just joined on `slots`, and takes its cause.
+    #[cold]
+    fn end_stop(&mut self, slots: &[Slot]) -> Option<Error> {
+        let halted = |slot: &Slot| slot.outbox.halted.load(Relaxed);
+        if let Some(worker) = self.slots.iter().position(halted) {
+            never_return(worker);
+        }
+        slots.iter().for_each(barrier::clear);
+        self.frame.stopped.store(false, Relaxed);
+        self.frame.failed.store(false, Relaxed);
+        // SAFETY: every worker that could have written the cell has been joined.
+        self.frame.cause.with_mut(|cell| unsafe { (*cell).take() })
     }
 
     /// Moves each part into a slot, and returns the slots. On failure every part is dropped.
@@ -266,10 +283,16 @@ impl Drop for Lead<'_, '_> {
     #[inline]
     fn drop(&mut self) {
         if !self.running.is_empty() {
-            self.cancel();
+            self.stop();
             let _ = self.join();
         }
     }
+}
+
+/// No panic unwinds out of a C function, so not even a destructor sees what `worker` borrowed.
+#[cold]
+extern "C" fn never_return(worker: usize) -> ! {
+    panic!("worker {worker} halted in its job, so what it borrowed cannot be given back")
 }
 
 /// Makes every worker return from `serve`.

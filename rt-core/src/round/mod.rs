@@ -21,6 +21,10 @@
 //! follows neither pointer after step 4, and the supervisor does not give up that stack before it.
 //! The [`Lead`] that sees to this is owned by the library's own function, so no `mem::forget` can
 //! reach it.
+//!
+//! A worker that halts in its job takes step 4 from [`report_panic`], with its frames never unwound.
+//! What it borrowed may then be invalid, as a slice is in the middle of a sort, so the join does
+//! not return.
 
 #![allow(unsafe_code)]
 
@@ -37,7 +41,7 @@ pub use serve::{report_panic, serve};
 
 use crate::slot::{Parcel, Slot};
 use crate::sync::{AtomicBool, UnsafeCell};
-use crate::{Action, Error, Platform, Trap, TrapHook, Worker};
+use crate::{Action, Error, Platform, Trap, TrapHook, Worker, barrier};
 
 /// What a worker is to do, with the types erased.
 #[derive(Clone, Copy)]
@@ -60,7 +64,9 @@ pub(crate) const MAX_WORKERS: usize = u16::MAX as usize;
 #[cfg_attr(target_pointer_width = "64", repr(align(128)))]
 pub(crate) struct Frame<'env> {
     stopped: AtomicBool,
-    /// Written by whoever set `stopped`, and read after the join.
+    /// Apart from `stopped`, so that a panic in a round that was stopped on request is not lost.
+    failed: AtomicBool,
+    /// Written by whoever set `failed`, and read after the join.
     cause: UnsafeCell<Option<Error>>,
     /// Written only between rounds.
     hook: UnsafeCell<Option<&'env dyn TrapHook>>,
@@ -73,6 +79,7 @@ impl Frame<'_> {
     pub(crate) fn new() -> Self {
         Self {
             stopped: AtomicBool::new(false),
+            failed: AtomicBool::new(false),
             cause: UnsafeCell::new(None),
             hook: UnsafeCell::new(None),
             job: Parcel::new(),
@@ -84,10 +91,22 @@ impl Frame<'_> {
         self.stopped.load(Relaxed)
     }
 
-    /// Asks the round to stop. The first cause is kept.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+
+    /// Asks the round on `slots` to stop, and wakes those of its workers that wait at a barrier.
     #[cold]
-    pub(crate) fn stop(&self, cause: Error) {
+    pub(crate) fn stop(&self, platform: &dyn Platform, slots: &[Slot]) {
         if !self.stopped.swap(true, Relaxed) {
+            barrier::stop(platform, slots);
+        }
+    }
+
+    /// Keeps the round's first cause of failure. The caller goes on to stop the round.
+    #[cold]
+    pub(crate) fn fail(&self, cause: Error) {
+        if !self.failed.swap(true, Relaxed) {
             // SAFETY: one context a round wins the swap, and the supervisor reads the cell only
             // after it has joined that context.
             self.cause.with_mut(|cell| unsafe { *cell = Some(cause) });

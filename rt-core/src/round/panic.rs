@@ -53,12 +53,14 @@ pub(super) fn contain(worker: &Worker<'_>, job: impl FnOnce()) -> bool {
 /// unwinds all the same takes the context with it, and is reported on the way.
 #[cfg(not(feature = "std"))]
 pub(super) fn contain(worker: &Worker<'_>, job: impl FnOnce()) -> bool {
+    use super::serve::{Frames, retire};
+
     struct Unwinding<'a>(&'a dyn crate::Platform, usize);
 
     impl Drop for Unwinding<'_> {
         fn drop(&mut self) {
             // SAFETY: the job's frames have been unwound, and `serve` is unwound next.
-            unsafe { super::report_panic(self.0, self.1, None) };
+            unsafe { retire(self.0, self.1, None, Frames::Unwound) };
         }
     }
 

@@ -40,15 +40,38 @@ pub unsafe fn serve(platform: &dyn Platform, id: usize) {
 
 /// Turns a panic that cannot unwind into a trap. A `#[panic_handler]` calls it, then halts.
 ///
-/// The hook hears of the panic, the other workers are released from their barriers, and the
-/// supervisor gets [`Error::Panicked`]. Later rounds that need this worker fail with
-/// [`Error::WorkerLost`].
+/// The hook hears of the panic, and the round is stopped, which releases the other workers. The
+/// job's destructors have not run, so what it borrowed may be invalid and is never given back: when
+/// the others have returned, the supervisor's sync ends in a panic that cannot unwind.
 ///
 /// # Safety
 ///
-/// The calling context is inside [`serve`] for worker `id`, and never returns to the code that
-/// panicked. That code has not lent the job's data to a context that is still running.
+/// The calling context is inside [`serve`] for worker `id`, never returns or unwinds to the code
+/// that panicked, and leaves that code's stack as it is.
 pub unsafe fn report_panic(platform: &dyn Platform, id: usize, location: Option<&Location<'_>>) {
+    // SAFETY: the caller never goes on with the job, whose frames it keeps.
+    unsafe { retire(platform, id, location, Frames::Halted) };
+}
+
+/// What a panic has done with a job's frames.
+#[derive(PartialEq)]
+pub(super) enum Frames {
+    Halted,
+    #[cfg(not(feature = "std"))]
+    Unwound,
+}
+
+/// Fails the round that worker `id` is in, if any, and finishes for it.
+///
+/// # Safety
+///
+/// The calling context is that worker, serves no more, and tells the truth in `frames`.
+pub(super) unsafe fn retire(
+    platform: &dyn Platform,
+    id: usize,
+    location: Option<&Location<'_>>,
+    frames: Frames,
+) {
     let slot = &platform.slots()[id];
     // A hook that panics comes back here, and must not be called again.
     let hook_panicked = slot.outbox.lost.swap(true, Relaxed);
@@ -65,6 +88,7 @@ pub unsafe fn report_panic(platform: &dyn Platform, id: usize, location: Option<
             worker.frame.ask_hook(platform, &Trap::panic(id, location));
         }
     }
+    slot.outbox.halted.store(frames == Frames::Halted, Relaxed);
     slot.outbox.returned.store(false, Relaxed);
     finish(platform, slot, started);
 }

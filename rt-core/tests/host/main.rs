@@ -4,6 +4,7 @@ mod barrier;
 mod ring;
 mod rounds;
 mod split;
+mod stops;
 mod threads;
 mod traps;
 

@@ -130,10 +130,13 @@ fn jobs_and_untaken_results_are_dropped_once() {
         assert_eq!((jobs.load(Relaxed), results.load(Relaxed)), (1, 3));
         drop(first);
         drop(supervisor.start_on_all_workers(job()));
-        assert_eq!((jobs.load(Relaxed), results.load(Relaxed)), (2, 8));
+        mem::forget(supervisor.start_on_all_workers(job()));
+        assert_eq!(jobs.load(Relaxed), 2);
+        assert_eq!(results.load(Relaxed), 8);
         Ok(())
     });
     assert_eq!(routine, Ok(()));
+    assert_eq!((jobs.load(Relaxed), results.load(Relaxed)), (3, 12));
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn rows_are_covered_once_in_order_and_evenly() {
 fn a_worker_s_share_is_its_even_part() {
     let mut team = team(4);
     let mut data = [0; 10];
-    let parts = split::even(&mut data, 4);
+    let parts = split::rows(&mut data, 1, 4);
     let agree = team.run_with(parts, |worker, (range, _)| worker.share(10) == range);
     assert!(agree.unwrap().eq([true; 4]));
     let ends = team.run(|worker| worker.share(usize::MAX).end);

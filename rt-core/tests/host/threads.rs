@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{cell::Cell, thread, time::Duration};
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::signal::{SigSet, Signal};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 use tilefeed_core::Worker;
-use tilefeed_core::host::{Team, available_cpus};
+use tilefeed_core::host::{Team, Thread, available_cpus};
 
 use crate::{Counted, barrier::count_in_step, team};
 
@@ -16,6 +17,15 @@ fn own_cpus() -> Vec<usize> {
     (0..CpuSet::count())
         .filter(|&cpu| mask.is_set(cpu).unwrap())
         .collect()
+}
+
+/// Confines the calling thread to one CPU, and says which.
+fn confine() -> usize {
+    let core = own_cpus().pop().unwrap();
+    let mut mask = CpuSet::new();
+    mask.set(core).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &mask).unwrap();
+    core
 }
 
 /// Runs `job` on the workers' own threads, worker 0's included.
@@ -32,7 +42,6 @@ fn threads_are_pinned_only_on_request_and_never_the_caller() {
         on_threads(&mut free, |_| own_cpus()),
         vec![allowed.clone(); 3]
     );
-    assert_eq!(free.platform().pinned_cpu(0), None);
 
     let mut pinned = Team::builder().workers(3).pin(true).build().unwrap();
     for (id, cpus) in on_threads(&mut pinned, |_| own_cpus())
@@ -40,7 +49,6 @@ fn threads_are_pinned_only_on_request_and_never_the_caller() {
         .enumerate()
     {
         assert_eq!(cpus, [allowed[id % allowed.len()]]);
-        assert_eq!(pinned.platform().pinned_cpu(id), Some(cpus[0]));
     }
     assert_eq!(pinned.run(|_| own_cpus()).unwrap().next().unwrap(), allowed);
     assert_eq!(own_cpus(), allowed);
@@ -49,10 +57,7 @@ fn threads_are_pinned_only_on_request_and_never_the_caller() {
 #[test]
 fn six_workers_on_one_core() {
     let confined = thread::spawn(|| {
-        let core = own_cpus().pop().unwrap();
-        let mut mask = CpuSet::new();
-        mask.set(core).unwrap();
-        sched_setaffinity(Pid::from_raw(0), &mask).unwrap();
+        let core = confine();
         assert_eq!(Team::new().unwrap().worker_count(), 1);
 
         let mut team = Team::builder().workers(6).pin(true).build().unwrap();
@@ -123,4 +128,40 @@ fn threads_are_named_and_end_with_the_team() {
     assert_eq!(names, ["tilefeed-w0\n", "tilefeed-w1\n"]);
     drop(team);
     assert_eq!(ENDED.load(Relaxed), 2);
+}
+
+#[test]
+fn workers_take_after_their_builder_and_not_the_first_supervisor() {
+    let state = || {
+        let mask = SigSet::thread_get_mask().unwrap();
+        (own_cpus(), mask.iter().collect::<Vec<_>>())
+    };
+    let build = || {
+        SigSet::from(Signal::SIGUSR1).thread_set_mask().unwrap();
+        team(2)
+    };
+    let mut team = thread::spawn(build).join().unwrap();
+    let supervise = move || {
+        confine();
+        SigSet::from(Signal::SIGUSR2).thread_set_mask().unwrap();
+        on_threads(&mut team, |_| state())
+    };
+    let expected = (own_cpus(), vec![Signal::SIGUSR1]);
+    assert_eq!(thread::spawn(supervise).join().unwrap(), vec![expected; 2]);
+}
+
+#[test]
+fn a_library_thread_blocks_the_host_s_signals_but_not_its_own() {
+    use Signal::*;
+
+    let (report, mask) = std::sync::mpsc::channel();
+    let work = move || report.send(SigSet::thread_get_mask().unwrap()).unwrap();
+    Thread::spawn("masked", work).unwrap().join();
+    let mask = mask.recv().unwrap();
+    for signal in [SIGINT, SIGTERM, SIGCHLD, SIGALRM] {
+        assert!(mask.contains(signal), "{signal}");
+    }
+    for signal in [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGPROF] {
+        assert!(!mask.contains(signal), "{signal}");
+    }
 }
