@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::expand::{Macros, Token, render, tokenize};
 use super::expr::{self, Dialect, Expr};
-use super::source::{Line, Source, Sources};
+use super::source::{Budget, Line, Source, Sources};
 use super::text::{is_word_char, logical_lines, take_while};
 use crate::{AsmError, Location, Target};
 
@@ -34,9 +34,14 @@ pub(super) fn preprocess(
         macros,
         read_once: HashSet::new(),
         output: Vec::new(),
+        budget: Budget::default(),
     };
     preprocessor.file(&source, 0)?;
     Ok(preprocessor.output)
+}
+
+fn as_directive(line: &str) -> Option<&str> {
+    line.trim_start().strip_prefix('#')
 }
 
 /// The open conditionals of a file. The assembler's own `.if` keeps them the same way.
@@ -111,6 +116,7 @@ struct Preprocessor<'a> {
     macros: Macros,
     read_once: HashSet<Arc<str>>,
     output: Vec<Line>,
+    budget: Budget,
 }
 
 impl Preprocessor<'_> {
@@ -119,7 +125,7 @@ impl Preprocessor<'_> {
         let mut lines = logical_lines(source)?.into_iter();
         while let Some(Line { text, at }) = lines.next() {
             let fail = |cause: String| AsmError::at(&at, cause);
-            if let Some(directive) = text.trim_start().strip_prefix('#') {
+            if let Some(directive) = as_directive(&text) {
                 let included = self.directive(directive, &at, &mut conditionals);
                 let Some(name) = included.map_err(fail)? else {
                     continue;
@@ -128,17 +134,24 @@ impl Preprocessor<'_> {
                     return Err(fail(format!("`{name}` is included too deeply")));
                 }
                 let included = self.sources.find(&name, &at)?;
+                self.budget.charge_file(&included).map_err(fail)?;
                 if !self.read_once.contains(&included.name) {
                     self.file(&included, depth + 1)?;
                 }
             } else if conditionals.is_active() {
-                let mut more = || Some(tokenize(&format!(" {}", lines.next()?.text)));
+                let mut more = || {
+                    let next = lines
+                        .next()
+                        .filter(|next| as_directive(&next.text).is_none());
+                    Some(tokenize(&format!(" {}", next?.text)))
+                };
                 let tokens = self.macros.expand(tokenize(&text), &mut more);
                 let mut tokens = tokens.map_err(fail)?;
                 for token in tokens.iter_mut().filter(|token| token.is("__LINE__")) {
                     token.text = at.line.to_string().into();
                 }
                 let text = render(&tokens);
+                self.budget.charge_line(&text).map_err(fail)?;
                 self.output.push(Line { text, at });
             }
         }

@@ -8,7 +8,7 @@ use std::{collections::HashMap, rc::Rc};
 use super::text::{atom_len, is_word_char, take_while};
 
 /// Bounds that turn a runaway expansion into an error.
-const MAX_TOKENS_A_LINE: usize = 1 << 18;
+const MAX_BYTES_A_LINE: usize = 4 << 20;
 const MAX_NESTING: usize = 100;
 
 #[derive(Clone, Debug)]
@@ -132,6 +132,7 @@ impl Macros {
 
 struct Expansion<'a> {
     macros: &'a Macros,
+    /// The bytes of the tokens made so far. Pasting makes few tokens, but can double their length.
     produced: usize,
 }
 
@@ -154,8 +155,8 @@ impl Expansion<'_> {
                 output.push(token);
                 continue;
             };
-            if depth.max(token.hidden.len()) > MAX_NESTING || self.produced > MAX_TOKENS_A_LINE {
-                return Err(format!("the expansion of `{}` is too large", token.text));
+            if depth.max(token.hidden.len()) > MAX_NESTING {
+                return Err(too_large(&token.text));
             }
             let mut hidden = token.hidden;
             let mut arguments = Vec::new();
@@ -164,10 +165,9 @@ impl Expansion<'_> {
                 let close = close.map_err(|cause| format!("macro `{}` {cause}", token.text))?;
                 hidden.retain(|name| close.hidden.contains(name));
             }
-            hidden.push(token.text);
+            hidden.push(token.text.clone());
 
-            let mut replacement = self.substitute(definition, &arguments, depth)?;
-            self.produced += replacement.len() + 1;
+            let mut replacement = self.substitute(&token.text, definition, &arguments, depth)?;
             for produced in &mut replacement {
                 produced.hidden.retain(|name| !hidden.contains(name));
                 produced.hidden.extend_from_slice(&hidden);
@@ -184,6 +184,7 @@ impl Expansion<'_> {
 
     fn substitute(
         &mut self,
+        name: &str,
         definition: &Macro,
         arguments: &[Vec<Token>],
         depth: usize,
@@ -207,6 +208,13 @@ impl Expansion<'_> {
                 (_, Some(raw)) => self.run(raw.clone(), &mut || None, depth + 1)?,
                 (None, None) => vec![token.clone()],
             };
+            let bytes = part
+                .iter()
+                .map(|token| size_of::<Token>() + token.text.len());
+            self.produced += bytes.sum::<usize>();
+            if self.produced > MAX_BYTES_A_LINE {
+                return Err(too_large(name));
+            }
             let is_empty = part.is_empty();
             if let Some(first) = part.first_mut() {
                 first.spaced = token.spaced && !pasting;
@@ -228,6 +236,10 @@ impl Expansion<'_> {
     }
 }
 
+fn too_large(name: &str) -> String {
+    format!("the expansion of `{name}` is too large")
+}
+
 impl Macro {
     /// Pops a call's brackets and what is between them, and returns the closing one.
     fn take_arguments(
@@ -241,7 +253,7 @@ impl Macro {
         input.pop();
         let close = loop {
             let Some(token) = input.pop() else {
-                let line = more().ok_or("has no closing bracket")?;
+                let line = more().ok_or("has no closing bracket before a directive or the end")?;
                 input.extend(line.into_iter().rev());
                 continue;
             };

@@ -7,8 +7,13 @@ use half::f16;
 use super::text::{atom_len, is_symbol_char, is_word_char, take_while, unescape};
 use crate::isa::control_register;
 
-/// Bounds the recursion of parsing and of evaluation, and so ends a symbol defined as itself.
-const MAX_DEPTH: usize = 200;
+/// Bounds the recursion of parsing.
+const MAX_TERMS: usize = 200;
+
+/// Bounds an expression with its symbols written out. Symbols can double it at every step, or
+/// refer to themselves.
+const MAX_NODES: usize = 1000;
+const TOO_LARGE: &str = "the expression is too large, or refers to itself";
 
 /// The two differ in precedence, and the assembler's comparisons give -1 for true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +50,8 @@ impl From<i64> for Value {
 
 /// Gives names their values.
 pub(super) trait Scope {
-    /// `depth` is to be passed on to [`Expr::value`].
-    fn symbol(&self, name: &str, _depth: usize) -> Result<Value, String> {
+    /// `visited` is to be passed on to [`Expr::value`].
+    fn symbol(&self, name: &str, _visited: &mut usize) -> Result<Value, String> {
         Err(undefined(name))
     }
 
@@ -74,23 +79,27 @@ impl Expr {
     }
 
     pub(super) fn constant(&self, scope: &dyn Scope) -> Result<i64, String> {
-        let value = self.value(scope, 0)?;
+        let value = self.value(scope, &mut 0)?;
         match value.section {
             None => Ok(value.number),
             Some(_) => Err("this needs a constant, and an address is not one".to_owned()),
         }
     }
 
-    pub(super) fn value(&self, scope: &dyn Scope, depth: usize) -> Result<Value, String> {
-        if depth > MAX_DEPTH {
-            return Err("the expression is too deep, or refers to itself".to_owned());
+    pub(super) fn value(&self, scope: &dyn Scope, visited: &mut usize) -> Result<Value, String> {
+        *visited += 1;
+        if *visited > MAX_NODES {
+            return Err(TOO_LARGE.to_owned());
         }
-        let value = |part: &Self| part.value(scope, depth + 1);
+        let mut value = |part: &Self| part.value(scope, visited);
         match self {
             Self::Number(number) => Ok((*number).into()),
-            Self::Symbol(name) => scope.symbol(name, depth + 1),
+            Self::Symbol(name) => scope.symbol(name, visited),
             Self::Label(section, offset) => Ok(scope.label(*section, *offset)),
-            Self::Choice(parts) => value(&parts[if value(&parts[0])?.number != 0 { 1 } else { 2 }]),
+            Self::Choice(parts) => {
+                let holds = value(&parts[0])?.number != 0;
+                value(&parts[if holds { 1 } else { 2 }])
+            }
             Self::Binary(operator, parts) => {
                 let left = value(&parts[0])?;
                 match (*operator, left.number != 0) {
@@ -104,16 +113,21 @@ impl Expr {
 
     /// The symbols and labels in the expression.
     pub(super) fn leaves(&self) -> Vec<&Self> {
-        let (mut leaves, mut pending) = (Vec::new(), vec![self]);
-        while let Some(expr) = pending.pop() {
+        let is_leaf = |expr: &&Self| matches!(expr, Self::Symbol(_) | Self::Label(..));
+        self.nodes().filter(is_leaf).collect()
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || {
+            let expr = pending.pop()?;
             match expr {
-                Self::Number(_) => {}
-                Self::Symbol(_) | Self::Label(..) => leaves.push(expr),
+                Self::Number(_) | Self::Symbol(_) | Self::Label(..) => {}
                 Self::Binary(_, parts) => pending.extend(parts.iter()),
                 Self::Choice(parts) => pending.extend(parts.iter()),
             }
-        }
-        leaves
+            Some(expr)
+        })
     }
 }
 
@@ -192,6 +206,7 @@ pub(super) fn parse(text: &str, dialect: Dialect, resolve: Resolve<'_>) -> Resul
     };
     let expr = parser.choice()?;
     match parser.rest.trim() {
+        "" if expr.nodes().nth(MAX_NODES).is_some() => Err(TOO_LARGE.to_owned()),
         "" => Ok(expr),
         rest => Err(format!("unexpected `{rest}` in `{}`", text.trim())),
     }
@@ -248,7 +263,7 @@ impl Parser<'_> {
 
     fn term(&mut self) -> Result<Expr, String> {
         self.terms += 1;
-        if self.terms > MAX_DEPTH {
+        if self.terms > MAX_TERMS {
             return Err("the expression is too long".to_owned());
         }
         if let Some(bits) = self.half() {

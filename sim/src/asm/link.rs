@@ -262,10 +262,10 @@ impl FileScope<'_> {
 }
 
 impl Scope for FileScope<'_> {
-    fn symbol(&self, name: &str, depth: usize) -> Result<Value, String> {
+    fn symbol(&self, name: &str, visited: &mut usize) -> Result<Value, String> {
         let found = self.linker.find(self.file, name);
         let (file, symbol) = found.ok_or_else(|| expr::undefined(name))?;
-        symbol.value.value(&self.linker.scope(file), depth)
+        symbol.value.value(&self.linker.scope(file), visited)
     }
 
     fn label(&self, section: usize, offset: u32) -> Value {

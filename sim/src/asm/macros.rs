@@ -1,6 +1,6 @@
 //! The parameters and arguments of `.macro`.
 
-use super::source::Line;
+use super::source::{Budget, Line};
 use super::text::{atoms, is_word_char, take_while, unquote};
 
 pub(super) struct Macro {
@@ -107,12 +107,18 @@ pub(super) fn split_arguments(text: &str) -> Vec<(usize, String)> {
 }
 
 /// Replaces `\name` with its value, `\@` with `serial` if there is one, and `\()` with nothing.
-pub(super) fn substitute(text: &str, values: &[(&str, String)], serial: Option<usize>) -> String {
+pub(super) fn substitute(
+    text: &str,
+    values: &[(&str, String)],
+    serial: Option<usize>,
+    budget: &mut Budget,
+) -> Result<String, String> {
     let (mut output, mut rest) = (String::new(), text);
     while let Some((before, escape)) = rest.split_once('\\') {
         output.push_str(before);
         let (name, after) = take_while(escape, is_word_char);
         rest = if let Some((_, value)) = values.iter().find(|(known, _)| *known == name) {
+            budget.charge(value.len())?;
             output.push_str(value);
             after
         } else if let Some((after, serial)) = escape.strip_prefix('@').zip(serial) {
@@ -125,5 +131,6 @@ pub(super) fn substitute(text: &str, values: &[(&str, String)], serial: Option<u
             escape
         };
     }
-    output + rest
+    output.push_str(rest);
+    budget.charge_line(&output).map(|()| output)
 }

@@ -5,9 +5,14 @@ use std::rc::Rc;
 
 use super::expr::{self, Dialect, Expr, Scope, Value};
 use super::instruction::Instruction;
-use super::text::take_while;
+use super::text::{is_symbol_char, take_while, unquote};
 use crate::target::{MEMORY_END, MEMORY_START};
 use crate::{AsmError, Location};
+
+const TILE_BYTES: u32 = MEMORY_END - MEMORY_START;
+
+/// A file may hold more than a tile does, since the linker leaves out the sections not needed.
+const MAX_FILE_BYTES: u32 = 4 * TILE_BYTES;
 
 pub(super) struct Section {
     pub name: String,
@@ -57,13 +62,16 @@ pub(super) struct Object {
     pub warnings: Vec<AsmError>,
     /// How many times each numeric label has been defined.
     numeric_labels: HashMap<String, usize>,
+    section_indices: HashMap<String, usize>,
+    /// The size of all sections together.
+    bytes: u32,
 }
 
 impl Object {
     /// Goes on in the section `name`, which is made if it is new.
     pub(super) fn switch_to(&mut self, name: &str, is_code: bool) {
-        let known = self.sections.iter().position(|s| s.name == name);
-        self.current = known.unwrap_or_else(|| {
+        let known = self.section_indices.entry(name.to_owned());
+        self.current = *known.or_insert_with(|| {
             self.sections.push(Section {
                 name: name.to_owned(),
                 is_code,
@@ -83,7 +91,7 @@ impl Object {
     /// Checks that `bytes` more could fit in a tile, before anything that large is allocated.
     pub(super) fn room_for(&self, bytes: i64) -> Result<u32, String> {
         let section = &self.sections[self.current];
-        let room = MEMORY_END - MEMORY_START - section.size;
+        let room = (TILE_BYTES - section.size).min(MAX_FILE_BYTES - self.bytes);
         let fitting = u32::try_from(bytes).ok().filter(|&bytes| bytes <= room);
         fitting.ok_or_else(|| format!("{bytes} more bytes of {} cannot fit a tile", section.name))
     }
@@ -98,6 +106,7 @@ impl Object {
         let section = self.section();
         section.items.push((section.size, item, at.clone()));
         section.size += bytes;
+        self.bytes += bytes;
         Ok(())
     }
 
@@ -112,9 +121,17 @@ impl Object {
     }
 
     pub(super) fn assign(&mut self, name: &str, text: &str, at: &Location) -> Result<(), String> {
+        if name == "." {
+            return Err("`.` cannot be assigned; use .space or .align".to_owned());
+        }
+        let is_plain = name.starts_with(|c: char| !c.is_ascii_digit() && c != '$')
+            && name.chars().all(is_symbol_char);
+        if !is_plain && unquote(name) == name {
+            return Err(format!("`{name}` is not the name of a symbol"));
+        }
         let value = self.parse(text)?;
         let value = value.constant(self).map_or(value, Expr::Number);
-        self.define(name, value, false, at)
+        self.define(unquote(name), value, false, at)
     }
 
     fn define(
@@ -170,9 +187,9 @@ impl Object {
 }
 
 impl Scope for Object {
-    fn symbol(&self, name: &str, depth: usize) -> Result<Value, String> {
+    fn symbol(&self, name: &str, visited: &mut usize) -> Result<Value, String> {
         let symbol = self.symbols.get(name);
         let symbol = symbol.ok_or_else(|| expr::undefined(name))?;
-        symbol.value.value(self, depth)
+        symbol.value.value(self, visited)
     }
 }

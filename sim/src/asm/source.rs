@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io, sync::Arc};
+use std::{fs::File, io, io::Read, sync::Arc};
 
 use crate::{AsmError, Location};
 
@@ -21,6 +21,35 @@ const BUILT_IN: [(&str, &str); 4] = [
         include_str!("../../include/stack_sizes.h"),
     ),
 ];
+
+/// Bounds a file, and what each stage expands it to. A tile holds 53,248 instructions.
+const MAX_TEXT_BYTES: usize = 32 << 20;
+
+/// Counts the text that a stage has made, to turn a runaway expansion into an error.
+#[derive(Default)]
+pub(super) struct Budget(usize);
+
+impl Budget {
+    pub(super) fn charge(&mut self, bytes: usize) -> Result<(), String> {
+        self.0 += bytes;
+        if self.0 > MAX_TEXT_BYTES {
+            return Err("the file expands to far more than a tile holds".to_owned());
+        }
+        Ok(())
+    }
+
+    /// Charges for the statements that `text` will be cut into.
+    pub(super) fn charge_line(&mut self, text: &str) -> Result<(), String> {
+        let statements = 1 + text.matches([';', '{', '}']).count();
+        self.charge(statements * size_of::<Line>() + text.len())
+    }
+
+    /// Charges for reading a file, however little of it is kept.
+    pub(super) fn charge_file(&mut self, source: &Source) -> Result<(), String> {
+        const OPENING_BYTES: usize = 1024;
+        self.charge(OPENING_BYTES + source.text.len())
+    }
+}
 
 /// A line of text, and where it came from.
 #[derive(Clone, Debug)]
@@ -54,15 +83,22 @@ impl Input {
 
 impl Source {
     pub(super) fn new(name: &str, text: &str) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         Self {
             name: name.into(),
-            text: text.strip_prefix('\u{feff}').unwrap_or(text).to_owned(),
+            // A bare carriage return ends a line too, or a `//` would hide the rest of the file.
+            text: text.replace("\r\n", "\n").replace('\r', "\n"),
         }
     }
 
     /// Bytes that are not UTF-8 do no harm in a comment, and anywhere else are a syntax error.
     fn read(path: &Path) -> io::Result<Self> {
-        let bytes = fs::read(path)?;
+        let mut bytes = Vec::new();
+        let mut file = File::open(path)?.take(MAX_TEXT_BYTES as u64 + 1);
+        if file.read_to_end(&mut bytes)? > MAX_TEXT_BYTES {
+            let most = MAX_TEXT_BYTES >> 20;
+            return Err(io::Error::other(format!("it is larger than {most} MiB")));
+        }
         let text = String::from_utf8_lossy(&bytes);
         Ok(Self::new(&path.to_string_lossy(), &text))
     }

@@ -5,14 +5,12 @@ use std::{collections::HashMap, rc::Rc, sync::Arc};
 use super::cpp::Conditionals;
 use super::macros::{Macro, split_arguments, substitute};
 use super::object::Object;
-use super::source::{Line, Sources};
+use super::source::{Budget, Line, Sources};
 use super::text::{atom_len, atoms, first_word, is_symbol_char, logical_lines};
 use super::text::{take_while, unquote};
 use crate::{AsmError, Location};
 
-/// Bounds that turn a runaway expansion into an error. A tile holds 53,248 instructions.
 const MAX_NESTING: usize = 100;
-const MAX_EXPANDED_BYTES: usize = 32 << 20;
 
 pub(super) enum Statement {
     Label(String),
@@ -34,7 +32,7 @@ pub(super) struct Stream<'a> {
     conditionals: Conditionals,
     macros: HashMap<String, Rc<Macro>>,
     macros_used: usize,
-    expanded_bytes: usize,
+    budget: Budget,
 }
 
 impl<'a> Stream<'a> {
@@ -45,7 +43,7 @@ impl<'a> Stream<'a> {
             conditionals: Conditionals::default(),
             macros: HashMap::new(),
             macros_used: 0,
-            expanded_bytes: 0,
+            budget: Budget::default(),
         }
     }
 
@@ -77,7 +75,12 @@ impl<'a> Stream<'a> {
                 continue;
             }
             if word == ".include" {
-                let lines = logical_lines(&self.sources.find(unquote(rest), &at)?)?;
+                let included = self.sources.find(unquote(rest), &at)?;
+                self.budget.charge_file(&included).map_err(fail)?;
+                let lines = logical_lines(&included)?;
+                for line in &lines {
+                    self.budget.charge_line(&line.text).map_err(fail)?;
+                }
                 self.enter(lines, None).map_err(fail)?;
             } else if !self.expand(word, rest, &at, object).map_err(fail)? {
                 return Ok(Some((Statement::Other(text), at)));
@@ -174,14 +177,17 @@ impl<'a> Stream<'a> {
         at: &Location,
     ) -> Result<(), String> {
         let used_at = Arc::new(at.clone());
-        let lines = definition.body.iter().map(|line| Line {
-            text: substitute(&line.text, values, Some(self.macros_used)),
-            at: Location {
-                expanded_from: Some(used_at.clone()),
-                ..line.at.clone()
-            },
-        });
-        self.enter(lines.collect(), Some(self.conditionals.depth()))?;
+        let mut lines = Vec::new();
+        for line in &definition.body {
+            lines.push(Line {
+                text: substitute(&line.text, values, Some(self.macros_used), &mut self.budget)?,
+                at: Location {
+                    expanded_from: Some(used_at.clone()),
+                    ..line.at.clone()
+                },
+            });
+        }
+        self.enter(lines, Some(self.conditionals.depth()))?;
         self.macros_used += 1;
         Ok(())
     }
@@ -203,11 +209,14 @@ impl<'a> Stream<'a> {
         for value in values {
             let bound = [(name, unquote(&value).to_owned())];
             let bound = if word == ".rept" { &[][..] } else { &bound };
-            self.charge(1 + body.iter().map(cost).sum::<usize>())?;
-            lines.extend(body.iter().map(|line| Line {
-                text: substitute(&line.text, bound, None),
-                at: line.at.clone(),
-            }));
+            // An empty body must end too.
+            self.budget.charge_line(&value)?;
+            for line in &body {
+                lines.push(Line {
+                    text: substitute(&line.text, bound, None, &mut self.budget)?,
+                    at: line.at.clone(),
+                });
+            }
         }
         self.enter(lines, None)
     }
@@ -233,22 +242,9 @@ impl<'a> Stream<'a> {
         if self.frames.len() > MAX_NESTING {
             return Err(format!("macros nest more than {MAX_NESTING} deep"));
         }
-        self.charge(lines.iter().map(cost).sum())?;
         self.frames.push(Frame::new(lines, outside));
         Ok(())
     }
-
-    fn charge(&mut self, bytes: usize) -> Result<(), String> {
-        self.expanded_bytes += bytes;
-        if self.expanded_bytes > MAX_EXPANDED_BYTES {
-            return Err("macros and repeats expand to far more than a tile holds".to_owned());
-        }
-        Ok(())
-    }
-}
-
-fn cost(line: &Line) -> usize {
-    size_of::<Line>() + line.text.len()
 }
 
 impl Frame {

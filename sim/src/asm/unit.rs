@@ -200,6 +200,9 @@ impl Unit {
             (".type", [name, kind]) if kind.contains("function") => {
                 object.functions.insert(unquote(name).to_owned());
             }
+            (".equiv", [name, _]) if object.symbols.contains_key(unquote(name)) => {
+                return Err(format!("`{name}` is already defined"));
+            }
             (".set" | ".equ" | ".equiv", [name, value]) => object.assign(name, value, at)?,
             (".stack_usage", [bytes, name]) => {
                 let bytes = u32::try_from(object.constant(bytes)?);

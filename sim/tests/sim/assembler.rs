@@ -49,6 +49,8 @@ fn the_preprocessor() {
             "#define A\n#undef A\n#ifndef A\nx = __IPU_ARCH_VERSION__\n#endif",
             2,
         ),
+        ("\r// a\r#define A 1 + \\\r\n 2\rx = A\r", 3),
+        (".set \"x\", 6", 6),
         ("# it's a comment\nx = 3 # so is this", 3),
         (
             "x = 1 << 2 + 1\n#if (1 << 2 + 1) != 8\n#error C differs\n#endif",
@@ -270,6 +272,15 @@ fn an_error_gives_file_line_and_cause() {
         ("#error stop", 1, "stop"),
         ("#define F(a) a\nF(1, 2)", 2, "takes 1 arguments, not 2"),
         ("/* open", 1, "never ends"),
+        (
+            "#define F(a) a\nF(nop\n#if 0\n;nop\n#endif\n)",
+            2,
+            "before a directive",
+        ),
+        ("nop\r\nnop // a\rbad", 3, "`bad`"),
+        (". = . + 8", 1, "cannot be assigned"),
+        (".set $m0, 1", 1, "not the name of a symbol"),
+        (".equiv a, 1\n.equiv a, 2", 2, "already defined"),
         (".macro m", 1, "no .endm"),
         (".macro m a:req\n.endm\nm", 3, "needs a value for `a`"),
         (
@@ -288,6 +299,40 @@ fn an_error_gives_file_line_and_cause() {
         assert_eq!(error.location().unwrap().line(), line, "{source}");
         assert!(error.to_string().contains(cause), "{source}: {error}");
     }
+}
+
+#[test]
+fn text_that_grows_without_bound_is_refused() {
+    let halves = (0..60).map(|n| format!("a{n} = a{0} + a{0}\n", n + 1));
+    let forward = String::from_iter(halves) + "a60 = 0\n.int a0";
+    let pasted = "#define C(x) x##x\n#define D(x) C(x)\n".to_owned()
+        + &"D(".repeat(40)
+        + "a"
+        + &")".repeat(40);
+    let multiplied = format!(".macro m a\nm {}\n.endm\nm x", "\\a".repeat(20_000));
+    let sections = ".macro m\n.section s\\@\n.space 600000\n.endm\n.rept 9000\nm\n.endr";
+    let included = "#include \"wide.h\"\n".repeat(100);
+    for (source, cause) in [
+        ("x = y\n.rept 60\nx = x + x\n.endr", "too large"),
+        ("x = y\n.rept 30000\nx = x + 1\n.endr", "too large"),
+        (&forward, "too large"),
+        (&pasted, "too large"),
+        (&multiplied, "far more than a tile holds"),
+        (sections, "cannot fit"),
+        (&included, "far more than a tile holds"),
+        (".rept 1 << 40\n.endr", "far more than a tile holds"),
+    ] {
+        let wide = format!("// {}", "x".repeat(1 << 20));
+        let error = assembler(source).header("wide.h", wide).assemble();
+        let error = error.expect_err(source);
+        assert!(error.cause().contains(cause), "{source}: {error}");
+        assert!(error.location().is_some());
+    }
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(33 << 20).unwrap();
+    let error = Assembler::new(Target::Mk2).file(file.path()).assemble();
+    assert!(error.unwrap_err().cause().contains("larger than 32 MiB"));
 }
 
 #[test]
