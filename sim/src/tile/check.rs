@@ -76,6 +76,11 @@ impl<'a> Checker<'a> {
         self.watches[index].stack_pointers &= !(1 << register);
     }
 
+    /// Notes that `registers`, a bit for each, took the stack's base from its control register.
+    pub(super) fn got_stack_base(&mut self, index: usize, registers: u32) {
+        self.watches[index].stack_pointers |= registers;
+    }
+
     pub(super) fn joined(&mut self) {
         self.shadow.joined();
     }
@@ -111,7 +116,9 @@ impl<'a> Checker<'a> {
     fn follow_loads(&mut self, index: usize, issue: &Issue) -> Result<(), Stop> {
         let (main, aux) = (&issue.main.args, &issue.aux.args);
         let moved = moves(&issue.aux);
-        let used = main.reads | if moved.is_some() { 0 } else { aux.reads };
+        let is_copy = issue.main.code == Main::Bits(Bits::Or) && main.c == ZERO && main.imm == 0;
+        let used =
+            if is_copy { 0 } else { main.reads } | if moved.is_some() { 0 } else { aux.reads };
         for register in bits(self.watches[index].unjudged & used) {
             let mut load = self.watches[index].loads[register];
             load.was_written |=
@@ -130,8 +137,11 @@ impl<'a> Checker<'a> {
                 Some(load)
             })
         });
+        let [low, high] = carried.unwrap_or_default();
+        let copied =
+            (is_copy && watch.unjudged & main.reads != 0).then(|| watch.loads[usize::from(main.a)]);
         watch.unjudged &= !(used | main.writes | aux.writes);
-        for (to, load) in [aux.d, aux.e].into_iter().zip(carried.unwrap_or_default()) {
+        for (to, load) in [(aux.d, low), (aux.e, high), (main.d, copied)] {
             if let Some(load) = load.filter(|_| to < SINK) {
                 watch.unjudged |= 1 << to;
                 watch.loads[usize::from(to)] = load;
@@ -289,10 +299,13 @@ impl Watch {
             !points(register) && value.unsigned_abs() <= top - bottom
         };
         let sums = |a: u8, b: u8| points(a) && is_offset(b) || points(b) && is_offset(a);
+        // A mask that keeps the high bits rounds a pointer down.
+        let aligns = |a: u8, mask: u8| points(a) && thread.registers[mask].leading_ones() >= 16;
         let (derives, addresses) = match code {
             Main::Add => (points(args.a) != points(args.c), false),
             Main::Sub => (points(args.c) && !points(args.a), false),
             Main::Bits(Bits::Or | Bits::AndNot) => (points(args.a) && args.c == ZERO, false),
+            Main::Bits(Bits::And) => (aligns(args.a, args.c) || aligns(args.c, args.a), false),
             Main::Load(_) | Main::Store32 | Main::Store64 => (false, sums(args.a, args.b)),
             Main::LoadStep(_) | Main::Store32Step | Main::Store64Step => {
                 self.stack_pointers &= !args.writes | 1 << args.b;

@@ -31,7 +31,12 @@ impl Machine<'_> {
         let (first, second) = (registers[a], registers[b]);
         let note = || self.image.notes[imm as usize].clone();
         match op.code {
-            Main::Get => self.core.threads[index].registers[d] = self.get(index, imm)?,
+            Main::Get => {
+                self.core.threads[index].registers[d] = self.get(index, imm)?;
+                if imm == csr::WORKER_BASE {
+                    self.bus.checker.got_stack_base(index, op.args.writes);
+                }
+            }
             Main::Put => self.put(index, imm, first)?,
             Main::Exit(status) => self.exit(index, status, first.cast_signed()),
             Main::Trap => self.trap(index, imm)?,

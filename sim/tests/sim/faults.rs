@@ -176,6 +176,15 @@ fn stack_overflows() {
             }
         ));
     }
+    for base in [
+        "get $sp, $WORKER_BASE",
+        "add $m1, $mzero, -16; and $sp, $mworker_base, $m1",
+        "add $m1, $mzero, -16; and $sp, $m1, $mworker_base",
+    ] {
+        let body = format!("{base}; add $sp, $sp, -2000\nst32 $m0, $sp, 0 // here");
+        let fault = planted_for(|checks| &mut checks.stack, &on_one_worker(&body));
+        assert!(matches!(fault.kind, FaultKind::StackOverflow { .. }));
+    }
     let mut small = Rig::of(&assembler(&frame(16)).stack_bytes(0, 8));
     assert!(matches!(
         small.fault().kind,
@@ -204,6 +213,7 @@ fn reads_of_memory_that_nothing_wrote() {
         "ldz8 $m2, $m1, 0 // here",
         "ld32 $a0, $m1, 0 // here\nst32 $a0, $m4, 0",
         "ld32step $m2, $mzero, $m1+=, 1 // here\nbrz $m2, 1f; 1:",
+        "ld32step $m2, $mzero, $m1+=, 1 // here\nmov $m3, $m2; zero $m2; st32 $m3, $m4, 0",
         "ld64step $a0:1, $mzero, $m1+=, 1 // here\nf32add $a2, $a0, $a0",
         "ld64step $a0:1, $mzero, $m1+=, 1 // here\nmov $a2:3, $a0:1\nst64 $a2:3, $m4, 0",
     ] {
@@ -217,6 +227,7 @@ fn reads_of_memory_that_nothing_wrote() {
 fn loads_that_are_never_used_are_no_fault() {
     for body in [
         "ld32 $mzero, $m1, 0",
+        "ld32step $m2, $mzero, $m1+=, 1; mov $m3, $m2; zero $m3; st32 $m3, $m1, 0",
         "ld64step $a0:1, $mzero, $m1+=, 1; zero $a0:1; st64 $a0:1, $m1, 0",
         "st32 $m0, $m1, 1; ldb16 $a0, $m1, 1; setzi $a1, 7; roll16 $a0, $a1, $a0; st32 $a0, $m1, 0",
     ] {
