@@ -177,6 +177,7 @@ fn bad_input_is_named() {
         ("--dump 0xe7ffc:8=out", 1, "out: cannot dump"),
         ("--dump 0x80000:8=scale.S", 1, "would replace the input"),
         ("--dump 0x80000:8=out --trace out", 1, "twice"),
+        ("--dump 0x80000:8=out --trace include/../out", 1, "twice"),
         ("--trace absent/trace", 1, "no folder"),
         ("--dump 0x80000=out", 2, "ADDR:BYTES=FILE"),
         ("--dump 0x80000:1GiB=out", 2, "not a size"),

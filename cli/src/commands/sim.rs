@@ -1,5 +1,6 @@
 //! `tilefeed sim`.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
@@ -117,11 +118,11 @@ impl Sim {
 
     fn check_outputs(&self) -> Result<()> {
         let dumps = self.dump.iter().map(|(.., path)| path);
-        let outputs: Vec<_> = dumps.chain(&self.trace).collect();
-        for (index, path) in outputs.iter().enumerate() {
+        let mut places = HashSet::new();
+        for path in dumps.chain(&self.trace) {
             let loaded = self.load.iter().map(|(_, path)| path);
             output::check_path(path, self.files.iter().chain(loaded))?;
-            let is_new = !outputs[..index].contains(path);
+            let is_new = places.insert(place_of(path));
             ensure!(is_new, "{}: is named as an output twice", path.display());
         }
         Ok(())
@@ -305,13 +306,21 @@ fn load_file(tile: &mut Tile, address: u32, path: &Path, target: Target) -> Resu
     Ok(tile.write(address, &bytes)?)
 }
 
+/// Where a write to `path` lands, with links followed, whether or not the file exists yet.
+fn place_of(path: &Path) -> PathBuf {
+    let in_folder = || {
+        let folder = Path::new(".").join(path.parent()?).canonicalize().ok()?;
+        Some(folder.join(path.file_name()?))
+    };
+    let place = path.canonicalize().ok().or_else(in_folder);
+    place.unwrap_or_else(|| path.to_owned())
+}
+
 fn stage(
     path: &Path,
     write: impl FnOnce(&mut AtomicWriteFile) -> io::Result<()>,
 ) -> Result<AtomicWriteFile> {
-    // A link is followed, as an ordinary write would follow it.
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    AtomicWriteFile::open(target)
+    AtomicWriteFile::open(place_of(path))
         .and_then(|mut file| write(&mut file).map(|()| file))
         .with_context(|| format!("{}: cannot write", path.display()))
 }
