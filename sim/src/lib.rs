@@ -2,7 +2,8 @@
 //!
 //! An [`Assembler`] takes the text that would go to `popc`. A [`Tile`] runs it on a supervisor and
 //! six workers, and stops at the first [`Fault`] with its file and line. A [`Chip`] runs 1,472
-//! tiles in compute, sync and exchange steps.
+//! tiles in compute, sync and exchange steps. For vertices written in Rust, [`explore`] runs them
+//! under a seeded scheduler that finds races and stuck barriers.
 //!
 //! ```
 //! use tilefeed_sim::{Assembler, Call, Options, Target, Tile};
