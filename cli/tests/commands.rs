@@ -117,6 +117,7 @@ fn failures_name_their_cause_and_change_nothing() {
     desk.write("out.npy", "precious");
     desk.json("pack table.npy -o other");
     desk.json("plan log -o pl --rows-per-page 16 --pin 0.02");
+    desk.write("hashes", "1 2\n3 2000000000\n");
     desk.write("far", "1 2\n3 100\n");
     desk.write("words", "1 2\n\n3 four\n");
     for (args, words) in [
@@ -173,6 +174,10 @@ fn failures_name_their_cause_and_change_nothing() {
         (
             "plan log -o new --rows-per-page 16 --rows 99",
             "log, line 1",
+        ),
+        (
+            "plan hashes -o new --rows-per-page 16",
+            "hashes, line 2: id 2000000000 implies",
         ),
         ("verify table.npy", "is not a tilefeed store"),
         ("info log", "neither a .npy nor a safetensors file"),

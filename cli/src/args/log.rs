@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 use tilefeed::plan::{LogFormat, QueryLog};
 
@@ -54,4 +54,10 @@ fn warn_of_guess(path: &Path, log: &QueryLog) {
 pub(crate) fn read_log(path: &Path, rows: Option<u64>) -> Result<QueryLog> {
     let _bar = Bar::new("reading the log");
     Ok(QueryLog::read(path, rows)?)
+}
+
+/// The table's row count: the one given with `--rows`, or else the log's own, if it is credible.
+pub(crate) fn row_count(given: Option<u64>, log: &QueryLog) -> Result<u64> {
+    let rows = given.map_or_else(|| log.plausible_rows(), Ok);
+    rows.map_err(|error| anyhow!("{error} (the count is --rows)"))
 }

@@ -13,7 +13,7 @@ use tilefeed::plan::{Effort, Placement, PlanOptions, QueryLog};
 use tilefeed::{Error, Mode, Table};
 
 pub(crate) use self::io::Io;
-pub(crate) use self::log::{LogForm, read_log};
+pub(crate) use self::log::{LogForm, read_log, row_count};
 use crate::replay::Pooling;
 use crate::ui::Bar;
 

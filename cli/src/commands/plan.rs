@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
 
-use crate::args::{LOG_HELP, LogForm, Planning};
+use crate::args::{LOG_HELP, LogForm, Planning, row_count};
 use crate::output::check_path;
 use crate::report::Report;
 use crate::ui::count;
@@ -43,7 +43,7 @@ impl Plan {
         check_path(&self.output, [&self.log])?;
         check_path(&self.output.with_added_extension("pinned"), [&self.log])?;
         let log = self.form.read(&self.log, self.rows)?;
-        let rows = self.rows.unwrap_or(log.rows());
+        let rows = row_count(self.rows, &log)?;
         ensure!(
             rows > 0,
             "{}: the log has no ids to plan from",

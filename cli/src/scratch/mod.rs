@@ -78,7 +78,10 @@ impl Site {
         };
         let named = self.store.as_deref();
         Ok(Rack {
-            striped: named.is_some_and(|it| it.as_os_str().as_bytes().starts_with(b"stripe:")),
+            striped: named
+                .map(DriveSet::parse)
+                .transpose()?
+                .is_some_and(|set| set.is_striped()),
             storage: self.io.storage(named.unwrap_or(&drives[0]))?,
             force: self.force,
             drives,
@@ -87,9 +90,13 @@ impl Site {
     }
 }
 
-fn temporary_folder() -> Result<TempDir> {
+/// A folder on a disk, if the machine has one for the purpose.
+pub(crate) fn temporary_folder() -> Result<TempDir> {
     // /tmp is often in memory, and then says nothing about a disk.
-    let parent = std::env::var_os("TMPDIR").map_or("/var/tmp".into(), PathBuf::from);
+    let parent = match Path::new("/var/tmp") {
+        on_disk if on_disk.is_dir() && std::env::var_os("TMPDIR").is_none() => on_disk.to_owned(),
+        _ => std::env::temp_dir(),
+    };
     let name = parent.display();
     ensure!(
         !parent.as_os_str().as_bytes().contains(&b','),

@@ -160,6 +160,33 @@ impl QueryLog {
         self.rows
     }
 
+    /// As [`rows`](Self::rows), for a caller who will size a table by it.
+    ///
+    /// # Errors
+    ///
+    /// If it is over 2^25, and over 16 for each id of the log. The ids are then likelier hashes,
+    /// and a placement would take gigabytes.
+    pub fn plausible_rows(&self) -> Result<u64, Error> {
+        let (rows, ids) = (self.rows, self.ids.len() as u64);
+        if rows <= (16 * ids).max(1 << 25) {
+            return Ok(rows);
+        }
+        let (at, source) = match self.find(|id| id + 1 == rows) {
+            Some((id, query)) => (self.location(query), format!("id {id}")),
+            None => (
+                Location {
+                    path: self.path.clone(),
+                    ..Location::default()
+                },
+                "the header".into(),
+            ),
+        };
+        Err(at.malformed(format!(
+            "{source} implies a table of {rows} rows, for a log of only {ids} ids; if that is right, \
+             give the row count, and if the ids are keys or hashes, map them to row numbers"
+        )))
+    }
+
     /// The ids of query `i`.
     ///
     /// # Panics

@@ -7,10 +7,6 @@ use crate::lists::Lists;
 use crate::placement::MAX_COPIES;
 use crate::{Error, Location, Placement, PlanOptions, QueryLog, index, narrow};
 
-/// A row count that comes from the log alone is believed up to this, or up to this many rows for
-/// each id. Beyond both, the ids are likelier hashes, and the placement would take gigabytes.
-const PLAUSIBLE_ROWS: u64 = 1 << 25;
-const PLAUSIBLE_ROWS_PER_ID: u64 = 16;
 /// With batches every id is in two edges, and positions in the graph have 32 bits.
 const MAX_IDS: u64 = 2_000_000_000;
 
@@ -175,7 +171,10 @@ pub(super) fn whole(value: f64) -> usize {
 
 /// The table's row count, once it is clear that a plan for so many rows can be made.
 fn row_count(log: &QueryLog, options: &PlanOptions) -> Result<usize, Error> {
-    let (rows, ids) = (options.rows.unwrap_or(log.rows()), log.ids().len() as u64);
+    let (rows, ids) = (
+        options.rows.map_or_else(|| log.plausible_rows(), Ok)?,
+        log.ids().len() as u64,
+    );
     log.check_ids(rows)?;
     let file = || Location {
         path: log.location(0).path,
@@ -185,16 +184,6 @@ fn row_count(log: &QueryLog, options: &PlanOptions) -> Result<usize, Error> {
         return Err(
             file().malformed("the log names no row, so the table's row count must be given")
         );
-    }
-    if options.rows.is_none() && rows > PLAUSIBLE_ROWS.max(PLAUSIBLE_ROWS_PER_ID * ids) {
-        let (at, source) = match log.find(|id| id + 1 == rows) {
-            Some((id, query)) => (log.location(query), format!("id {id}")),
-            None => (file(), "the header".into()),
-        };
-        return Err(at.malformed(format!(
-            "{source} implies a table of {rows} rows, for a log of only {ids} ids; if that is right, \
-             give the row count, and if the ids are keys or hashes, map them to row numbers"
-        )));
     }
     let least_bytes = rows.saturating_mul(12).saturating_add(8 * ids);
     let cause = if rows > MAX_COPIES as u64 {

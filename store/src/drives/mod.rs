@@ -70,6 +70,11 @@ impl<'a> DriveSet<'a> {
         &self.paths
     }
 
+    /// Whether the pages are dealt over the drives, and not all on each.
+    pub fn is_striped(&self) -> bool {
+        self.striped
+    }
+
     fn stripes(&self) -> usize {
         if self.striped { self.paths.len() } else { 1 }
     }

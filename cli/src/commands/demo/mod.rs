@@ -19,6 +19,7 @@ use crate::measure::{Load, Measured};
 use crate::output::{NpyWriter, write_whole};
 use crate::replay::{Pooling, Replay};
 use crate::report::Report;
+use crate::scratch::temporary_folder;
 use crate::ui::{self, Bar, count, rounded};
 
 const REPLICATE: f64 = 0.2;
@@ -50,19 +51,7 @@ impl Demo {
             fs::create_dir_all(dir).with_context(|| format!("{}: cannot create", dir.display()))?;
             return self.run_in(dir);
         }
-        // /tmp is often in memory, and then says nothing about a disk.
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("tilefeed-demo-");
-        let on_disk = std::env::var_os("TMPDIR")
-            .is_none()
-            .then(|| builder.tempdir_in("/var/tmp"));
-        let dir = on_disk
-            .and_then(Result::ok)
-            .map_or_else(|| builder.tempdir(), Ok);
-        self.run_in(
-            dir.context("cannot make a temporary folder; name one with --dir")?
-                .path(),
-        )
+        self.run_in(temporary_folder()?.path())
     }
 
     /// Unless files are to be kept, unlinks one that is open, so that no interruption leaves it.

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
-use tilefeed::plan::{LogFormat, QueryLog};
+use tilefeed::plan::QueryLog;
 use tilefeed::rt::host::available_cpus;
 
 use self::results::{FORMAT, Machine, Metric, Results, Workload};
 use self::sweep::{Axes, Queries, Sweep, distinct};
-use crate::args::{EffortName, LOG_HELP, Planning, between, number, positive, read_log};
+use crate::args::{EffortName, LOG_HELP, LogForm, Planning, between, number, positive, row_count};
 use crate::measure::Load;
 use crate::output::{check_path, resolve, write_whole};
 use crate::report::Report;
@@ -25,9 +25,6 @@ use crate::scratch::{Rack, Site};
 use crate::ui::{self, bytes, count};
 
 const CHECKED_QUERIES: usize = 1000;
-/// Without `--rows`, a plain log that implies more rows than this and than 16 for each of its
-/// ids more likely holds hashes.
-const PLAUSIBLE_ROWS: u64 = 1 << 25;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -69,6 +66,8 @@ struct Experiment {
     /// The table's row count [default: the log's header, or its highest id plus one]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=i32::MAX as u64))]
     rows: Option<u64>,
+    #[command(flatten)]
+    form: LogForm,
     /// The most held-out queries to measure, and the most to warm a cache with
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = positive())]
     queries: usize,
@@ -250,18 +249,7 @@ impl Experiment {
         let part = |log: &QueryLog, range: Range<usize>| {
             QueryLog::from_queries(range.map(|at| log.query(at)))
         };
-        let read = |path: &Path| {
-            let log = read_log(path, self.rows)?;
-            let plausible = PLAUSIBLE_ROWS.max(16 * log.ids().len() as u64);
-            ensure!(
-                log.rows() <= plausible || log.format() != LogFormat::Plain || self.rows.is_some(),
-                "{}: id {} implies a huge table for so short a log; if that is right give --rows, \
-                 and if the ids are keys or hashes, map them to row numbers",
-                path.display(),
-                log.rows() - 1
-            );
-            Ok(log)
-        };
+        let read = |path: &Path| self.form.read(path, self.rows);
         let log = read(path)?;
         let test = self.test.as_deref().map(read).transpose()?;
         #[expect(
@@ -274,6 +262,7 @@ impl Experiment {
             Some(test) => (log.len(), test, 0),
             None => (log.len() - held_out, &log, log.len() - held_out),
         };
+        let rows = row_count(self.rows, &log)?.max(row_count(self.rows, source)?);
         let measured = part(source, first..source.len().min(first + self.queries));
         let planned = part(&log, 0..end);
         ensure!(
@@ -284,7 +273,7 @@ impl Experiment {
             measured.ids().len()
         );
         Ok(Queries {
-            rows: self.rows.unwrap_or(log.rows().max(source.rows())),
+            rows,
             warming: part(&log, end.saturating_sub(self.queries)..end),
             checked: part(&measured, 0..measured.len().min(CHECKED_QUERIES)),
             planned,
