@@ -16,6 +16,8 @@ use crate::{Codelet, Error, WORKERS};
 
 /// The length of the `shares` field.
 pub const SHARE_WORDS: usize = 3 * WORKERS;
+/// Of one worker's three words.
+const SHARE_BYTES: u32 = 12;
 
 /// Pools each bag into one row of the output, as [`Mode`] defines. The result has the CPU's bits,
 /// except that those of a NaN may differ, and that a tile counts a subnormal `f32` as zero.
@@ -135,45 +137,73 @@ struct Kernel<P: Pair> {
 /// Some columns of one bag.
 struct Piece<'f, P> {
     /// The first of those columns in row 0, and in the bag's output.
-    columns: Value<'f, Ptr<P>>,
-    output: Value<'f, Ptr<F32x2>>,
-    /// How many pairs of columns. Never zero.
-    pairs: Value<'f, u32>,
-    /// One fewer.
-    more_pairs: Value<'f, u32>,
+    columns: Var<'f, Ptr<P>>,
+    output: Var<'f, Ptr<F32x2>>,
+    /// How many pairs of columns come after the first.
+    more_pairs: Var<'f, u32>,
     /// The next pick, and its weight.
     picks: Var<'f, Ptr<u32>>,
     weights: Option<Var<'f, Ptr<f32>>>,
 }
 
+impl<'f, P> Piece<'f, P> {
+    fn pairs(&self) -> Value<'f, u32> {
+        self.more_pairs.get() + 1
+    }
+}
+
+/// What a sweep adds its rows to.
+#[derive(Clone, Copy)]
+enum Onto {
+    Zeros,
+    Output,
+}
+
 impl<P: Pair> Kernel<P> {
-    fn share(&self, worker: &mut Code<Worker>) {
+    fn share<'f>(&self, worker: &mut Code<'f, Worker>) {
         let row_pairs = self.table.pairs;
-        let share = worker.field(self.shares).offset(worker.id() * 3);
-        let [bag, first, left] = [0, 1, 2].map(|word| worker.var(worker.load(share, word)));
-        worker.repeat_while(
-            |_| left.get(),
-            |worker| {
-                let to_row_end = (worker.value(row_pairs) - first).cast::<i32>();
-                let pairs = to_row_end.min(left.get().cast::<i32>()).cast::<u32>();
-                let bounds = worker.field(self.offsets).offset(bag);
-                let start = worker.load(bounds, 0);
-                let output = worker.field(self.table.output).cast::<F32x2>();
-                let piece = Piece {
-                    columns: worker.field(self.table.rows).cast::<P>().offset(first),
-                    output: output.offset(bag.get() * row_pairs + first),
-                    pairs,
-                    more_pairs: pairs - 1,
-                    picks: worker.var(worker.field(self.table.picks).offset(start)),
-                    weights: (self.weights).map(|all| worker.var(worker.field(all).offset(start))),
-                };
-                let picks = worker.load(bounds, 1) - start;
-                left.set(left.get() - pairs);
-                bag.set(bag.get() + 1);
-                first.set(0);
-                self.piece(worker, &piece, picks);
-            },
-        );
+        let lesser = |a: Value<'f, u32>, b: Value<'f, u32>| {
+            a.cast::<i32>().min(b.cast::<i32>()).cast::<u32>()
+        };
+        let (shares, own) = (worker.field(self.shares), worker.id() * SHARE_BYTES);
+        let [bag, first, count] = [0, 1, 2].map(|word| worker.load_displaced(shares, own, word));
+        worker.when(count, |worker| {
+            let rows = |worker: &Code<'f, Worker>| worker.field(self.table.rows).cast::<P>();
+            let output = worker.field(self.table.output).cast::<F32x2>();
+            let output = worker.var(output.offset(bag * row_pairs + first));
+            let columns = worker.var(rows(worker).offset(first));
+            let pairs = lesser(worker.value(row_pairs) - first, count);
+            let (left, more_pairs) = (worker.var(count - pairs), worker.var(pairs - 1));
+            let bounds = worker.var(worker.field(self.offsets).offset(bag));
+
+            // Only the first piece can start within a row. The loop's test does the work, and its
+            // body moves on to the next bag, so that the last piece does not pay for that.
+            worker.repeat_while(
+                |worker| {
+                    let bounds = bounds.get();
+                    let [start, end] = [0, 1].map(|word| worker.load(bounds, word));
+                    let piece = Piece {
+                        columns,
+                        output,
+                        more_pairs,
+                        picks: worker.var(worker.field(self.table.picks).offset(start)),
+                        weights: (self.weights)
+                            .map(|all| worker.var(worker.field(all).offset(start))),
+                    };
+                    self.piece(worker, &piece, end - start);
+                    left.get()
+                },
+                |worker| {
+                    bounds.set(bounds.get().offset(1));
+                    output.set(output.get().offset(more_pairs.get() + 1));
+                    columns.set(rows(worker));
+                    let count = left.get();
+                    let pairs = lesser(count, worker.value(row_pairs));
+                    left.set(count - pairs);
+                    more_pairs.set(pairs - 1);
+                },
+            );
+        });
     }
 
     fn piece<'f>(
@@ -184,7 +214,7 @@ impl<P: Pair> Kernel<P> {
     ) {
         let clear = |worker: &mut Code<'f, Worker>| {
             let output = worker.var(piece.output);
-            worker.rpt(piece.pairs, |worker| {
+            worker.rpt(piece.pairs(), |worker| {
                 worker.store_next(output, worker.zeros())
             });
         };
@@ -192,33 +222,66 @@ impl<P: Pair> Kernel<P> {
         let copy_first = |worker: &mut Code<'f, Worker>| {
             let row = self.table.displacement(worker.load(piece.picks, 0));
             let (from, to) = (worker.var(piece.columns), worker.var(piece.output));
-            copy_row(worker, from.displaced(row), to, piece.pairs);
+            copy_row(worker, from.displaced(row), to, piece.pairs());
         };
-        match self.reduction {
-            Reduction::Max => worker.when_else(picks, copy_first, clear),
-            _ => clear(worker),
-        }
-
         let log2 = self.reduction.sweep_log2();
-        worker.repeat(picks >> log2, |worker| self.sweep(worker, piece, 1 << log2));
-        worker.when(picks & ((1 << log2) - 1), |worker| {
+        let full = 1 << log2;
+        if self.reduction == Reduction::Max {
+            worker.when_else(picks, copy_first, clear);
+            self.full_sweeps(worker, piece, picks >> log2);
+        } else {
+            worker.when_else(picks.lt(full), clear, |worker| {
+                let more = self.sweep(worker, piece, full, Onto::Zeros, || (picks >> log2) - 1);
+                self.full_sweeps(worker, piece, more);
+            });
+        }
+        worker.when(picks & (full - 1), |worker| {
             for rows in (0..log2).map(|bit| 1 << bit) {
-                worker.when(picks & rows, |worker| self.sweep(worker, piece, rows));
+                worker.when(picks & rows, |worker| {
+                    self.sweep(worker, piece, rows, Onto::Output, || ());
+                });
             }
         });
 
         if self.reduction == Reduction::Mean {
             worker.when(picks, |worker| {
                 let (divisor, output) = (worker.to_f32(picks), worker.var(piece.output));
-                worker.rpt(piece.pairs, |worker| {
+                worker.rpt(piece.pairs(), |worker| {
                     worker.store_next(output, worker.load(output, 0).divide(divisor));
                 });
             });
         }
     }
 
-    /// Folds the next `rows` picks into the output.
-    fn sweep<'f>(&self, worker: &mut Code<'f, Worker>, piece: &Piece<'f, P>, rows: u32) {
+    fn full_sweeps<'f>(
+        &self,
+        worker: &mut Code<'f, Worker>,
+        piece: &Piece<'f, P>,
+        count: Value<'f, u32>,
+    ) {
+        let rows = 1 << self.reduction.sweep_log2();
+        worker.when(count, |worker| {
+            // A sweep leaves no register for the count, and `repeat` is slower with it on the stack.
+            let left = worker.var(count);
+            let sweep = |worker: &mut Code<'f, Worker>| {
+                let more = self.sweep(worker, piece, rows, Onto::Output, || left.get() - 1);
+                left.set(more);
+                more
+            };
+            worker.repeat_while(sweep, |_| {});
+        });
+    }
+
+    /// Folds the next `rows` picks into the output. The last fold has no load beside it, so
+    /// `meanwhile` is written there.
+    fn sweep<'f, T>(
+        &self,
+        worker: &mut Code<'f, Worker>,
+        piece: &Piece<'f, P>,
+        rows: u32,
+        onto: Onto,
+        meanwhile: impl FnOnce() -> T,
+    ) -> T {
         // Copies, so that they get registers here even if the originals live on the stack.
         let picks = worker.var(piece.picks);
         let displacements: Vec<_> = (0..rows)
@@ -228,6 +291,10 @@ impl<P: Pair> Kernel<P> {
         let (column, output) = (worker.var(piece.columns), worker.var(piece.output));
         let weights = piece.weights.map(Var::get);
 
+        let start = |worker: &Code<'f, Worker>, ahead: u32| match onto {
+            Onto::Zeros => worker.zeros(),
+            Onto::Output => worker.load(output, ahead),
+        };
         // A row's pair in the current column. The last row's load moves on to the next column.
         let load = |worker: &Code<'f, Worker>, row: u32| {
             let weight = weights.map(|weights| worker.load(weights, row));
@@ -248,13 +315,13 @@ impl<P: Pair> Kernel<P> {
         };
 
         // Each round finishes one column while it starts the next, so no slot waits for a load.
-        let (so_far, (pair, weight)) = advance(worker, worker.load(output, 0), load(worker, 0));
+        let (so_far, (pair, weight)) = advance(worker, start(worker, 0), load(worker, 0));
         let (so_far, pair) = (worker.var(so_far), worker.var(pair));
         let weight = weight.map(|weight| worker.var(weight));
         let finish = || self.fold(so_far.get(), (pair.get(), weight.map(Var::get)));
         worker.rpt(piece.more_pairs, |worker| {
             let done = finish();
-            let (first, start) = (load(worker, 0), worker.load(output, 1));
+            let (first, start) = (load(worker, 0), start(worker, 1));
             worker.store_next(output, done);
             let (next, (next_pair, next_weight)) = advance(worker, start, first);
             so_far.set(next);
@@ -263,11 +330,13 @@ impl<P: Pair> Kernel<P> {
                 weight.set(next);
             }
         });
-        worker.store(output, 0, finish());
+        let (last, result) = (finish(), meanwhile());
+        worker.store(output, 0, last);
 
         if let Some((next, used)) = piece.weights.zip(weights) {
             next.set(used.offset(rows));
         }
+        result
     }
 
     fn fold<'f>(

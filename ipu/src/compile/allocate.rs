@@ -4,6 +4,7 @@
 //! copy and do not interfere are merged, which removes the copy. If a merged value then gets no
 //! register, only its longest-lived part moves to the stack, and the allocation starts again. So
 //! a loop's cursor keeps its register when the pointer that it was copied from loses its own.
+//! Once everything fits, each spill is taken back if the rest suffice without it.
 
 use alloc::collections::BTreeSet;
 use alloc::vec;
@@ -14,31 +15,48 @@ use super::liveness::live_after;
 
 /// Returns the machine register of each virtual one. Copies that do nothing are removed.
 pub(super) fn allocate(listing: &mut Listing) -> Vec<u8> {
-    let machine = loop {
-        let mut merged = listing.clone();
-        let merged_into = coalesce(&mut merged);
-        let stuck = match Interference::of(&merged).colour(&merged) {
-            Ok(machine) => {
-                *listing = merged;
-                break machine;
-            }
-            Err(stuck) => stuck,
-        };
-        let mut lifetimes = vec![0; merged_into.len()];
-        for reg in live_after(listing).into_iter().flatten() {
-            lifetimes[reg] += 1;
+    let mut spilled = Vec::new();
+    let mut best = loop {
+        match attempt(listing, &spilled) {
+            Ok(allocated) => break allocated,
+            Err(victim) => spilled.push(victim),
         }
-        let parts = (0..merged_into.len()).filter(|&reg| merged_into[reg] == stuck);
-        spill(
-            listing,
-            parts.max_by_key(|&reg| lifetimes[reg]).unwrap_or(stuck),
-        );
     };
+    // A later spill can make an earlier one needless. The later ones cost more, so they go first.
+    for at in (0..spilled.len().saturating_sub(1)).rev() {
+        let victim = spilled.remove(at);
+        match attempt(listing, &spilled) {
+            Ok(allocated) => best = allocated,
+            Err(_) => spilled.insert(at, victim),
+        }
+    }
+    let machine;
+    (*listing, machine) = best;
     let is_idle = |(to, from): (Reg, Reg)| machine[to] == machine[from];
     listing
         .insts
         .retain(|inst| !inst.as_copy().is_some_and(is_idle));
     machine
+}
+
+/// Allocates with `spilled` on the stack, or returns the value that should join them.
+fn attempt(listing: &Listing, spilled: &[Reg]) -> Result<(Listing, Vec<u8>), Reg> {
+    let mut listing = listing.clone();
+    for &victim in spilled {
+        spill(&mut listing, victim);
+    }
+    let mut merged = listing.clone();
+    let merged_into = coalesce(&mut merged);
+    let stuck = match Interference::of(&merged).colour(&merged) {
+        Ok(machine) => return Ok((merged, machine)),
+        Err(stuck) => stuck,
+    };
+    let mut lifetimes = vec![0; merged_into.len()];
+    for reg in live_after(&listing).into_iter().flatten() {
+        lifetimes[reg] += 1;
+    }
+    let parts = (0..merged_into.len()).filter(|&reg| merged_into[reg] == stuck);
+    Err(parts.max_by_key(|&reg| lifetimes[reg]).unwrap_or(stuck))
 }
 
 struct Interference {

@@ -42,6 +42,19 @@ pub(super) fn reads_unset(listing: &Listing) -> bool {
     !live_after(listing)[0].is_subset(&arguments)
 }
 
+/// Removes the jumps that have only labels between them and their target.
+pub(super) fn remove_idle_jumps(listing: &mut Listing) {
+    for at in (0..listing.insts.len()).rev() {
+        if let Kind::Jump(target) = listing.insts[at].kind
+            && (listing.insts[at + 1..].iter())
+                .take_while(|inst| matches!(inst.kind, Kind::Label(_)))
+                .any(|inst| inst.kind == Kind::Label(target))
+        {
+            listing.insts.remove(at);
+        }
+    }
+}
+
 /// Removes the computations whose results nothing reads.
 pub(super) fn remove_dead(listing: &mut Listing) {
     loop {

@@ -57,6 +57,7 @@ pub(crate) fn compile(
     callee_stack_bytes: u32,
 ) -> Result<Routine, String> {
     liveness::remove_dead(&mut listing);
+    liveness::remove_idle_jumps(&mut listing);
     if liveness::reads_unset(&listing) {
         return Err("a value is used outside the branch or loop that made it; use a `Var`".into());
     }

@@ -112,26 +112,31 @@ fn pooling_takes_at_most_seven_tenths_of_the_gather() -> Result<(), Box<dyn std:
         .assemble()?;
 
     println!("simulated cycles, and their ratio to MultiSlice on f32 rows");
+    let mut misses = Vec::new();
     for bags in (1..=12).chain([36]) {
         let [f32s, f16s] =
             [Codec::F32, Codec::F16].map(|codec| Case::regular(codec, WIDTH as usize, bags, BAG));
         let theirs = multi_slice(&peer, ENTRY, &f32s)?;
         print!("{bags:2} bags: MultiSlice {theirs}");
         let (sum, mean) = (Operation::Pool(Mode::Sum), Operation::Pool(Mode::Mean));
+        // The mean of a lone bag misses the target: its six workers all read its picks.
+        let mean_limit = if bags == 1 { 0.8 } else { 0.7 };
         for (name, case, operation, limit) in [
             ("sum", &f32s, sum, 0.7),
-            ("mean", &f32s, mean, 0.7),
-            ("max", &f32s, Operation::Pool(Mode::Max), f64::INFINITY),
+            ("mean", &f32s, mean, mean_limit),
+            ("max", &f32s, Operation::Pool(Mode::Max), 1.8),
             ("gather", &f32s, Operation::Gather, 1.0),
             ("f16 sum", &f16s, sum, 1.0),
         ] {
             let cycles = ours(case, operation)?;
             let ratio = cycles as f64 / theirs as f64;
             print!(", {name} {cycles} ({ratio:.2})");
-            // With fewer bags than workers, several workers read the same picks.
-            assert!(bags < 6 || ratio <= limit);
+            if ratio > limit {
+                misses.push((bags, name));
+            }
         }
         println!();
     }
+    assert_eq!(misses, []);
     Ok(())
 }
