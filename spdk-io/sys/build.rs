@@ -19,6 +19,14 @@ mod link {
     use pkg_config::{Config, Library};
 
     const OLDEST: (u32, u32) = (24, 1);
+    /// SPDK's and DPDK's calls of these go to the shim instead.
+    const WRAPPED: [&str; 5] = [
+        "rte_eal_cleanup",
+        "socket",
+        "memfd_create",
+        "open",
+        "open64",
+    ];
 
     type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -101,7 +109,8 @@ mod link {
         let merged = PathBuf::from(env::var("OUT_DIR")?).join("spdk.o");
         let mut linker = shim.try_get_compiler()?.to_command();
         linker
-            .args(["-r", "-nostdlib", "-Wl,--wrap=rte_eal_cleanup"])
+            .args(["-r", "-nostdlib"])
+            .args(WRAPPED.map(|name| format!("-Wl,--wrap={name}")))
             .arg("-Wl,--whole-archive")
             .args(archives)
             .arg("-Wl,--no-whole-archive")

@@ -28,6 +28,8 @@ struct State {
     pair: Result<QueuePair, Fault>,
     /// What the keeper has reaped or aborted, until the queue next looks.
     landed: Vec<Landed>,
+    /// How many inspections there have been since the queue last looked.
+    unattended: u8,
 }
 
 /// The queue's side.
@@ -38,6 +40,7 @@ impl Channel {
             state: Mutex::new(State {
                 pair: Err(until_connected),
                 landed: Vec::with_capacity(depth),
+                unattended: 0,
             }),
             released: AtomicBool::new(false),
         }
@@ -51,7 +54,12 @@ impl Channel {
         volume_of: impl Fn(usize) -> &'a Volume,
         finished: &mut Vec<Completion>,
     ) -> bool {
-        let State { pair, landed } = &mut *lock(&self.state);
+        let State {
+            pair,
+            landed,
+            unattended,
+        } = &mut *lock(&self.state);
+        *unattended = 0;
         let was_lost = pair.as_ref().is_ok_and(QueuePair::is_lost);
 
         while let Some(transfer) = waiting.pop_front() {
@@ -108,10 +116,32 @@ impl Channel {
         }
     }
 
+    /// Polls for a reader that has looked away from one inspection to the next, and says whether
+    /// to do so again soon. Only polling empties a socket or starts what SPDK has held back, so
+    /// with one poll a tick a drive that works could time out.
+    pub(super) fn deputise(&self) -> bool {
+        match &mut *lock(&self.state) {
+            State {
+                pair: Ok(pair),
+                landed,
+                unattended: 2..,
+            } => {
+                pair.poll(landed);
+                !pair.is_idle() && !pair.is_lost()
+            }
+            _ => false,
+        }
+    }
+
     /// How long the oldest command has waited. It polls first, so that a drive is not blamed for
     /// a reader that has not.
     pub(super) fn inspect(&self) -> Result<Duration, Fault> {
-        let State { pair, landed } = &mut *lock(&self.state);
+        let State {
+            pair,
+            landed,
+            unattended,
+        } = &mut *lock(&self.state);
+        *unattended = unattended.saturating_add(1);
         let Ok(pair) = pair else {
             return Ok(Duration::ZERO);
         };

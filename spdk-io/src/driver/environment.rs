@@ -4,10 +4,9 @@
 
 use std::ffi::{CStr, c_int};
 use std::io::{self, ErrorKind};
-use std::sync::{Mutex, OnceLock};
-use std::thread;
+use std::sync::{Mutex, OnceLock, mpsc};
 
-use tilefeed_core::host::Process;
+use tilefeed_core::host::{Process, Thread};
 
 use super::fault::Fault;
 use super::{lock, machine, shim};
@@ -58,8 +57,8 @@ impl Environment {
         Ok(environment)
     }
 
-    /// Starting pins the thread that does it, so that is a thread of our own. The outer error
-    /// means that nothing was tried.
+    /// Starting pins the thread that does it, so that is a thread of our own, whose blocked
+    /// signals DPDK's thread inherits. The outer error means that nothing was tried.
     fn launch(self) -> io::Result<Result<Self, Fault>> {
         let start = move || {
             let (pcie, mib) = (self.memory_mib.is_none(), self.memory_mib.unwrap_or(0));
@@ -74,8 +73,9 @@ impl Environment {
                 }
             }
         };
-        let starter = thread::Builder::new().name("tilefeed-spdk".to_owned());
-        let outcome = starter.spawn(start)?.join();
+        let (reply, answer) = mpsc::channel();
+        Thread::spawn("tilefeed-spdk", move || drop(reply.send(start())))?.join();
+        let outcome = answer.recv();
         Ok(outcome.unwrap_or_else(|_| Err(Fault::new(ErrorKind::Other, "SPDK cannot start"))))
     }
 

@@ -18,6 +18,8 @@ use super::volume::Volume;
 use crate::SpdkOptions;
 
 const TICK_MAX: Duration = Duration::from_millis(100);
+/// The pause between polls of a pair whose reader is away.
+const POLL_PAUSE: Duration = Duration::from_millis(1);
 const BACKOFF_MIN: Duration = Duration::from_millis(50);
 const BACKOFF_MAX: Duration = Duration::from_secs(2);
 /// How long SPDK waits for a target to greet a new queue pair.
@@ -78,7 +80,13 @@ impl Keeper {
     pub(super) fn run(mut self, orders: &Receiver<Order>) {
         let mut next_tick = Instant::now() + self.tick();
         loop {
-            match orders.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
+            let mut pause = next_tick.saturating_duration_since(Instant::now());
+            for channel in &self.channels {
+                if channel.deputise() {
+                    pause = pause.min(POLL_PAUSE);
+                }
+            }
+            match orders.recv_timeout(pause) {
                 Ok(Order::Open {
                     id,
                     writable,
@@ -100,7 +108,7 @@ impl Keeper {
         }
         while self.controller.is_some() && !self.channels.is_empty() {
             self.watch();
-            thread::sleep(Duration::from_millis(1));
+            thread::sleep(POLL_PAUSE);
         }
     }
 

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::mem;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+
+use tilefeed_core::host::Thread;
 
 use super::channel::Channel;
 use super::environment::Environment;
@@ -66,9 +68,7 @@ impl Link {
             keeper.run(&inbox);
             drop(ending);
         };
-        let thread = thread::Builder::new().name("tilefeed-nvme".to_owned());
-        let started = thread.spawn(serve);
-        started
+        Thread::spawn("tilefeed-nvme", serve)
             .map_err(|cause| Fault::while_doing("cannot start a thread for the drive", &cause))?;
 
         let ended = Mutex::new(ended);

@@ -4,8 +4,9 @@ use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::mpsc;
-use std::thread;
 use std::time::Duration;
+
+use tilefeed_core::host::Thread;
 
 use super::fault::Fault;
 use super::machine;
@@ -88,8 +89,8 @@ impl fmt::Display for Target {
 fn resolve(host: &str, port: u16, timeout: Duration) -> io::Result<SocketAddr> {
     let (reply, answer) = mpsc::channel();
     let query = (host.to_owned(), port);
-    let resolver = thread::Builder::new().name("tilefeed-spdk".to_owned());
-    resolver.spawn(move || reply.send(query.to_socket_addrs()))?;
+    let look_up = move || drop(reply.send(query.to_socket_addrs()));
+    Thread::spawn("tilefeed-spdk", look_up)?;
     let sockets = answer
         .recv_timeout(timeout)
         .or(Err(ErrorKind::TimedOut))??;

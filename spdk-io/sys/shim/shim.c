@@ -80,6 +80,38 @@ int __wrap_rte_eal_cleanup(void)
 	return 0;
 }
 
+/*
+ * A program that the host spawns would inherit SPDK's sockets, its memory and its
+ * hold on a drive, and keep them after the host has let go.
+ */
+int __real_socket(int domain, int type, int protocol);
+int __real_memfd_create(const char *name, unsigned flags);
+
+int __wrap_socket(int domain, int type, int protocol)
+{
+	return __real_socket(domain, type | SOCK_CLOEXEC, protocol);
+}
+
+int __wrap_memfd_create(const char *name, unsigned flags)
+{
+	return __real_memfd_create(name, flags | MFD_CLOEXEC);
+}
+
+int __wrap_open(const char *path, int flags, ...)
+{
+	mode_t mode = 0;
+	va_list rest;
+
+	if ((flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE) {
+		va_start(rest, flags);
+		mode = va_arg(rest, mode_t);
+		va_end(rest);
+	}
+	return openat(AT_FDCWD, path, flags | O_LARGEFILE | O_CLOEXEC, mode);
+}
+
+int __wrap_open64(const char *path, int flags, ...) __attribute__((alias("__wrap_open")));
+
 static _Thread_local char complaint[256];
 
 /* The first error is the cause; those after it are its consequences. */

@@ -140,6 +140,28 @@ pub(crate) fn read(queue: &mut dyn Queue, file: usize, pages: u64) -> Vec<io::Er
     settle(queue, finished)
 }
 
+/// The namespace has 512-byte sectors, and a page more than 2^32 of them.
+pub(crate) fn sectors_past_32_bits_are_exact(storage: &dyn Storage, address: &Path) {
+    const EDGE: u64 = (512 << 32) / PAGE as u64;
+    let pages = [0, EDGE - 1, EDGE];
+    let queue = &mut *queue(storage, &[&storage.create(address).unwrap()], pages.len());
+    for number in pages {
+        let mut buffer = queue.take_buffer().unwrap();
+        buffer.copy_from_slice(&page(number));
+        let request = Request::write(0, number * PAGE as u64, PAGE, buffer, number);
+        queue.push(request).unwrap();
+    }
+    for done in drain(queue) {
+        assert_eq!(done.result.unwrap(), PAGE);
+        let mut buffer = done.buffer.unwrap();
+        buffer.fill(0);
+        queue.return_buffer(buffer);
+    }
+    push(queue, 0, pages);
+    let finished = drain(queue);
+    assert!(settle(queue, finished).is_empty());
+}
+
 #[track_caller]
 pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
     let start = Instant::now();

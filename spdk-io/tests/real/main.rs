@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod host;
 mod pcie;
 mod steady;
 mod store;

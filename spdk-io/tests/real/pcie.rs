@@ -10,8 +10,7 @@ use tilefeed_block_io::Storage;
 use tilefeed_spdk_io::{Spdk, SpdkOptions};
 
 use crate::common::{Named, drain, eventually, fill, fork, push, queue, read, says};
-use crate::target::allowed_cpus;
-use crate::{store, suite};
+use crate::{host, store, suite};
 
 /// The guest's drives, by their place on its bus.
 const PLAIN: &str = "04";
@@ -106,8 +105,13 @@ fn a_slow_drive_is_stopped_before_its_buffers_come_back() {
 
 #[test]
 #[ignore = "needs the qemu guest"]
-fn the_caller_is_not_pinned_and_a_forked_child_fails_at_once() {
-    let before = allowed_cpus();
+fn the_host_is_left_as_it_was() {
+    // The conformance suite forgets a queue, and so this process never lets go of `PLAIN`.
+    host::alone(|| host::is_left_as_it_was(&address(UNUSABLE, 3)));
+}
+
+#[test]
+#[ignore = "needs the qemu guest"]
+fn a_forked_child_fails_at_once() {
     fork::child_fails_at_once(&Spdk::default(), &address(PLAIN, 2));
-    assert_eq!(allowed_cpus(), before);
 }

@@ -28,8 +28,8 @@ pub(crate) fn program(name: &str) -> Command {
 /// What backs a namespace.
 #[derive(Clone, Copy)]
 pub(crate) enum Medium {
-    /// A sparse file of this length, which outlives a restart.
-    File(u64),
+    /// A sparse file, which outlives a restart.
+    File { bytes: u64, sector_bytes: u64 },
     Memory {
         bytes: u64,
         sector_bytes: u64,
@@ -130,11 +130,15 @@ impl Target {
         for (&medium, id) in self.media.iter().zip(1..) {
             let name = format!("medium{id}");
             devices.push(match medium {
-                Medium::File(bytes) => {
+                Medium::File {
+                    bytes,
+                    sector_bytes,
+                } => {
                     let path = self.folder.path().join(&name);
                     let file = fs::File::options().append(true).create(true).open(&path);
                     file.unwrap().set_len(bytes).unwrap();
-                    let params = json!({"name": name, "filename": path, "block_size": 4096});
+                    let params =
+                        json!({"name": name, "filename": path, "block_size": sector_bytes});
                     call("bdev_aio_create", params)
                 }
                 Medium::Memory {

@@ -13,12 +13,12 @@ use tilefeed_spdk_io::{Spdk, SpdkOptions};
 
 use crate::common::{Named, drain, eventually, fill, fork, push, queue, read, says, settle};
 use crate::target::{Medium, NQN, Target, allowed_cpus};
-use crate::{common, steady, store, suite};
+use crate::{common, host, steady, store, suite};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// What a busy machine may add to a timeout.
 const SLACK: Duration = Duration::from_secs(1);
-const SMALL: Medium = Medium::File(1 << 20);
+const SMALL: Medium = sparse(1 << 20, 4096);
 
 /// A target takes a whole core, so tests take turns.
 fn turn() -> MutexGuard<'static, ()> {
@@ -28,6 +28,13 @@ fn turn() -> MutexGuard<'static, ()> {
 
 fn target(media: impl IntoIterator<Item = Medium>) -> Target {
     Target::new(*allowed_cpus().last().unwrap(), media)
+}
+
+const fn sparse(bytes: u64, sector_bytes: u64) -> Medium {
+    Medium::File {
+        bytes,
+        sector_bytes,
+    }
 }
 
 fn memory(sector_bytes: u64, metadata_bytes: u64) -> Medium {
@@ -49,7 +56,7 @@ mod conformance {
         let _turn = turn();
         let medium = |(id, bytes)| {
             if id == 1 {
-                Medium::File(bytes)
+                sparse(bytes, 4096)
             } else {
                 memory(512, 0)
             }
@@ -253,8 +260,22 @@ fn an_idle_connection_outlives_the_targets_keep_alive_timer() {
 
 #[test]
 #[cfg_attr(not(feature = "spdk"), ignore = "needs SPDK")]
-fn the_caller_is_not_pinned_and_a_forked_child_fails_at_once() {
-    let (_turn, target, before) = (turn(), target([SMALL]), allowed_cpus());
+fn sectors_past_32_bits_are_exact() {
+    let (_turn, spdk) = (turn(), Spdk::default());
+    let target = target([sparse((512 << 32) + (1 << 20), 512)]);
+    common::sectors_past_32_bits_are_exact(&spdk, &target.address(1));
+}
+
+#[test]
+#[cfg_attr(not(feature = "spdk"), ignore = "needs SPDK")]
+fn the_host_is_left_as_it_was() {
+    let _turn = turn();
+    host::alone(|| host::is_left_as_it_was(&target([SMALL]).address(1)));
+}
+
+#[test]
+#[cfg_attr(not(feature = "spdk"), ignore = "needs SPDK")]
+fn a_forked_child_fails_at_once() {
+    let (_turn, target) = (turn(), target([SMALL]));
     fork::child_fails_at_once(&Spdk::default(), &target.address(1));
-    assert_eq!(allowed_cpus(), before);
 }

@@ -61,6 +61,9 @@ pub(super) struct Model {
     pub(super) black_hole: Option<u64>,
     /// Commands that start at this byte fail with a media error.
     pub(super) bad_sector: Option<u64>,
+    /// A poll that finishes a command finishes only one, and the next poll none: as when a
+    /// socket has room for little.
+    pub(super) trickles: bool,
     /// It stays on the bus when halted.
     pub(super) unstoppable: bool,
     pub(super) attached: bool,

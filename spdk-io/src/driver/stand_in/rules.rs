@@ -41,6 +41,8 @@ fn each_broken_rule_is_noticed() {
         assert_eq!(spdk_shim_submit(pair, 0, READ, 1, 0, 1, dma, 512), 0);
         spdk_shim_submit(pair, 0, READ, 1, 0, 1, dma, 512);
         broke("the slot is free");
+        spdk_shim_submit(pair, 1, READ, 1, 0, 1, dma, 512);
+        broke("memory in flight is not reused");
         let other_thread = lock(&handle(pair).state);
         spdk_shim_submit(pair, 1, READ, 1, 0, 1, dma, 512);
         drop(other_thread);

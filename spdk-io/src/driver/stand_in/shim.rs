@@ -54,6 +54,8 @@ pub(super) struct Handle {
 pub(super) struct State {
     closed: bool,
     slots: u16,
+    /// How many commands the latest poll finished.
+    finished: u32,
     commands: Vec<Command>,
     random: Xoshiro256PlusPlus,
 }
@@ -78,6 +80,7 @@ fn new_handle<T>(drive: &str, slots: u16) -> *mut T {
     let state = Mutex::new(State {
         closed: false,
         slots,
+        finished: 0,
         commands: Vec::new(),
         random: Xoshiro256PlusPlus::seed_from_u64(5),
     });
@@ -113,8 +116,10 @@ pub(crate) unsafe extern "C" fn spdk_shim_complaint() -> *const c_char {
 pub(crate) unsafe extern "C" fn spdk_shim_start(_: bool, _: c_int) -> c_int {
     let before = lock(&WORLD).started.replace(process::id());
     assert_eq!(before, None, "the environment starts once");
-    let name = thread::current().name().map(str::to_owned);
-    assert_eq!(name.as_deref(), Some("tilefeed-spdk"), "it pins its thread");
+    let mut name = [0_u8; 16];
+    // SAFETY: the thread is this one, and the length is the array's.
+    unsafe { libc::pthread_getname_np(libc::pthread_self(), name.as_mut_ptr().cast(), name.len()) };
+    assert!(name.starts_with(b"tilefeed-spdk\0"), "it pins its thread");
     0
 }
 
@@ -290,6 +295,7 @@ pub(crate) unsafe extern "C" fn spdk_shim_submit(
         let sector = drive.namespaces.get(&id).map(|space| space.sector_bytes);
         let whole = sectors > 0 && sector.is_none_or(|sector| sectors * sector == bytes);
         let free = slot < state.slots && state.commands.iter().all(|it| it.slot != slot);
+        let unused = !drive.in_use.contains(&command.memory);
         let rules = [
             (free, "the slot is free"),
             (opcode == FLUSH || is_dma, "buffers are DMA memory"),
@@ -299,6 +305,7 @@ pub(crate) unsafe extern "C" fn spdk_shim_submit(
                 "a flush has no data",
             ),
             (bytes <= TRANSFER_BYTES, "a transfer is within the limit"),
+            (opcode == FLUSH || unused, "memory in flight is not reused"),
         ];
         if !rules
             .into_iter()
@@ -327,6 +334,7 @@ pub(crate) unsafe extern "C" fn spdk_shim_poll(
     let mut finished = 0;
     let alive = enter(pair, |state, drive| {
         let lost = drive.is_lost();
+        let resting = state.finished > 0;
         let State {
             commands, random, ..
         } = state;
@@ -335,6 +343,7 @@ pub(crate) unsafe extern "C" fn spdk_shim_poll(
                 // A lost PCIe drive keeps its commands, and a lost connection aborts them.
                 true => tcp.then_some(ABORTED),
                 false if drive.health == Health::Frozen || random.random() => None,
+                false if drive.trickles && (resting || finished > 0) => None,
                 false => execute(drive, command),
             };
             if let Some(status) = status {
@@ -345,6 +354,7 @@ pub(crate) unsafe extern "C" fn spdk_shim_poll(
             }
             status.is_none()
         });
+        state.finished = finished;
         !lost
     });
     // SAFETY: the caller gives a place for the count.

@@ -80,10 +80,10 @@ fn one_stuck_command_times_out_among_others_that_finish() {
 #[test]
 fn a_reader_that_looks_away_is_kept_alive_and_not_timed_out() {
     let drive = Drive::tcp();
-    let file = fill(&impatient(), &drive.address(1), 16);
-    drive.with(|model| model.keep_alive = Some(2 * TIMEOUT));
-    let queue = &mut *queue(&spdk(), &[&file], 16);
-    push(queue, 0, 0..16);
+    let file = fill(&impatient(), &drive.address(1), 24);
+    drive.with(|model| (model.keep_alive, model.trickles) = (Some(2 * TIMEOUT), true));
+    let queue = &mut *queue(&spdk(), &[&file], 24);
+    push(queue, 0, 0..24);
     queue.submit().unwrap();
     thread::sleep(3 * TIMEOUT);
     let finished = drain(queue);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tilefeed_block_io::{Backend, Host, QueueOptions, Request, Storage};
 
-use super::common::{PAGE, drain, eventually, fill, page, queue, read, says};
+use super::common::{self, PAGE, drain, eventually, fill, page, queue, read, says};
 use super::{TIMEOUT, impatient, options, spdk};
 use crate::Spdk;
 use crate::driver::stand_in::{Drive, Health, Space};
@@ -169,6 +169,13 @@ fn a_queue_may_be_deeper_than_a_pair() {
     drive.with(|model| model.namespaces.insert(1, Space::new(4 << 20, 512)));
     let file = fill(&spdk(), &drive.address(1), 1000);
     assert!(read(&mut *queue(&spdk(), &[&file], 1000), 0, 1000).is_empty());
+}
+
+#[test]
+fn sectors_past_32_bits_are_exact() {
+    let drive = Drive::pcie();
+    drive.with(|model| model.namespaces.insert(1, Space::new(512 << 33, 512)));
+    common::sectors_past_32_bits_are_exact(&spdk(), &drive.address(1));
 }
 
 #[test]
