@@ -122,7 +122,7 @@ impl Sim {
         for path in dumps.chain(&self.trace) {
             let loaded = self.load.iter().map(|(_, path)| path);
             output::check_path(path, self.files.iter().chain(loaded))?;
-            let is_new = places.insert(place_of(path));
+            let is_new = places.insert(output::resolve(path));
             ensure!(is_new, "{}: is named as an output twice", path.display());
         }
         Ok(())
@@ -306,21 +306,11 @@ fn load_file(tile: &mut Tile, address: u32, path: &Path, target: Target) -> Resu
     Ok(tile.write(address, &bytes)?)
 }
 
-/// Where a write to `path` lands, with links followed, whether or not the file exists yet.
-fn place_of(path: &Path) -> PathBuf {
-    let in_folder = || {
-        let folder = Path::new(".").join(path.parent()?).canonicalize().ok()?;
-        Some(folder.join(path.file_name()?))
-    };
-    let place = path.canonicalize().ok().or_else(in_folder);
-    place.unwrap_or_else(|| path.to_owned())
-}
-
 fn stage(
     path: &Path,
     write: impl FnOnce(&mut AtomicWriteFile) -> io::Result<()>,
 ) -> Result<AtomicWriteFile> {
-    AtomicWriteFile::open(place_of(path))
+    AtomicWriteFile::open(output::resolve(path))
         .and_then(|mut file| write(&mut file).map(|()| file))
         .with_context(|| format!("{}: cannot write", path.display()))
 }

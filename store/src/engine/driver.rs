@@ -9,7 +9,10 @@ use super::job::Job;
 use super::progress::Progress;
 use crate::error::Result;
 
-#[expect(clippy::large_enum_variant, reason = "a reader has one, and it is on the hot path")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a reader has one, and it is on the hot path"
+)]
 pub(super) enum Driver {
     Caller(Fetcher),
     Thread(Progress),
