@@ -387,3 +387,12 @@ fn files_pass_both_ways_with_maxembed() {
         }
     }
 }
+
+#[test]
+fn a_plain_log_may_start_with_a_query_of_four_ids() {
+    let desk = Desk::new();
+    desk.write("plain", "38 39 47 48\n0 38\n");
+    desk.json("maxembed trans_query plain binary");
+    desk.json("pack table.npy -o store");
+    assert_eq!(desk.json("lookup store binary -o out.npy")["ids"], 6);
+}

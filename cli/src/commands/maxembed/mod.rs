@@ -43,11 +43,13 @@ impl Tool {
     }
 }
 
-/// MaxEmbed takes any first line for a header. One of four numbers that does not fit its file
-/// is therefore a mistake here, where other commands would take it for a query.
+/// MaxEmbed takes any first line for a header. Four numbers that start as a header would, with a
+/// base, but do not fit their file are therefore a mistake here, and not a query.
 fn read_queries(path: &Path) -> Result<QueryLog> {
     let log = read_log(path, None)?;
-    if let (LogFormat::Plain, Some([_, _, _, _])) = (log.format(), log.iter().next()) {
+    if let (LogFormat::Plain, Some(&[base, _, _, _])) = (log.format(), log.iter().next())
+        && (base <= 1 || log.ids()[4..].iter().all(|&id| id >= base))
+    {
         let (queries, ids) = (log.len() - 1, &log.ids()[4..]);
         let range = ids.iter().min().zip(ids.iter().max());
         let range = range.map(|(lowest, highest)| format!(", from {lowest} to {highest}"));
