@@ -1,4 +1,4 @@
-//! Keeps the table of simulated against published cycles in `docs/simulator.md` true.
+//! Keeps the table of simulated against published cycles in `docs/performance.md` true.
 
 use tilefeed_sim::{Fabric, Place, Transfer};
 
@@ -18,7 +18,7 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn read() -> Self {
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/simulator.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.md");
         Self {
             text: std::fs::read_to_string(path).unwrap(),
             errors: Vec::new(),
