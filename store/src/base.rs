@@ -146,6 +146,7 @@ impl Base {
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn key(&self, table: usize, row: RowId) -> Key {
         Key {
             table: to_u32(table),

@@ -26,8 +26,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#![forbid(unsafe_code)]
-
 mod base;
 mod bulk;
 mod cache;
@@ -51,6 +49,7 @@ mod units;
 mod update;
 mod verify;
 mod version;
+mod words;
 
 pub use crate::drives::{DriveSet, DriveStatus};
 pub use crate::engine::{

@@ -11,14 +11,30 @@
 //!
 //! Rows are stored as atomic words, so a copy that loses this race is wasted but not undefined.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-#[derive(Debug, Default)]
-#[repr(align(64))]
-pub(super) struct Bucket {
-    version: AtomicU64,
-    entries: [AtomicU64; 7],
+use super::memory::{LINE_WORDS, prefetch_line};
+
+/// A version, and seven entries. Zeros are an empty bucket.
+#[derive(Clone, Copy)]
+pub(super) struct Bucket<'a>(pub(super) &'a [AtomicU64; LINE_WORDS]);
+
+/// One of a bucket's seven places, and the entry that it had when it was read.
+#[derive(Clone, Copy)]
+pub(super) struct Way<'a> {
+    version: &'a AtomicU64,
+    word: &'a AtomicU64,
+    pub(super) entry: Entry,
+}
+
+/// An entry as a reader found it.
+#[derive(Clone, Copy)]
+pub(super) struct Sighting<'a> {
+    bucket: Bucket<'a>,
+    version: u64,
+    pub(super) entry: Entry,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +53,8 @@ pub(super) struct Entry(u64);
 const USES_MAX: u64 = 3;
 
 impl Entry {
+    pub(super) const EMPTY: Self = Self(0);
+
     pub(super) fn new(hash: u64, state: State, uses: u64, position: u32) -> Self {
         Self(tag(hash) << 36 | (state as u64) << 34 | uses << 32 | u64::from(position))
     }
@@ -46,7 +64,12 @@ impl Entry {
     }
 
     pub(super) fn state(self) -> State {
-        [State::Empty, State::Ghost, State::Small, State::Main][(self.0 >> 34 & 3) as usize]
+        match self.0 >> 34 & 3 {
+            0 => State::Empty,
+            1 => State::Ghost,
+            2 => State::Small,
+            _ => State::Main,
+        }
     }
 
     pub(super) fn uses(self) -> u64 {
@@ -63,48 +86,79 @@ fn tag(hash: u64) -> u64 {
     hash & ((1 << 28) - 1)
 }
 
-impl Bucket {
+impl<'a> Bucket<'a> {
     /// Rows to a bucket in a full cache. The other entries hold ghosts, and absorb bad luck.
     pub(super) const MEAN_LOAD: usize = 3;
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = (usize, Entry)> {
-        self.entries
-            .iter()
-            .map(|entry| Entry(entry.load(Acquire)))
-            .enumerate()
+    pub(super) fn prefetch(self) {
+        prefetch_line(self.version());
     }
 
-    /// Runs `copy` on the entry for `hash`. Returns true, and counts a use, if it returned true
-    /// and no row of this bucket was unlinked meanwhile.
-    pub(super) fn read(&self, hash: u64, copy: impl FnOnce(Entry) -> bool) -> bool {
-        let version = self.version.load(Acquire);
-        let Some((way, entry)) = self.entries().find(|(_, entry)| entry.matches(hash)) else {
-            return false;
-        };
-        if !copy(entry) {
-            return false;
-        }
-        fence(Acquire);
-        if self.version.load(Relaxed) != version {
-            return false;
-        }
-        if entry.uses() < USES_MAX {
-            // Losing to the writer or to another reader only loses a count.
-            let _ =
-                self.entries[way].compare_exchange(entry.0, entry.0 + (1 << 32), Relaxed, Relaxed);
-        }
-        true
+    pub(super) fn ways(self) -> impl Iterator<Item = Way<'a>> {
+        self.0[1..].iter().map(move |word| Way {
+            version: self.version(),
+            word,
+            entry: Entry(word.load(Acquire)),
+        })
     }
 
+    /// The entry for `hash`, or else an empty one.
+    #[inline]
+    pub(super) fn find(self, hash: u64) -> Sighting<'a> {
+        let version = self.version().load(Acquire);
+        // Any way is as likely as another, so a search that stopped early would be mispredicted.
+        let entry = self.ways().fold(Entry::EMPTY, |found, Way { entry, .. }| {
+            select_unpredictable(entry.matches(hash), entry, found)
+        });
+        Sighting {
+            bucket: self,
+            version,
+            entry,
+        }
+    }
+
+    fn version(self) -> &'a AtomicU64 {
+        &self.0[0]
+    }
+}
+
+impl Way<'_> {
     /// For the writer: replaces an entry whose row is intact, or that has none.
-    pub(super) fn link(&self, way: usize, entry: Entry) {
-        self.entries[way].store(entry.0, Release);
+    pub(super) fn link(self, entry: Entry) {
+        self.word.store(entry.0, Release);
     }
 
     /// For the writer: replaces an entry, after which its row may be overwritten.
-    pub(super) fn unlink(&self, way: usize, replacement: Entry) {
-        self.link(way, replacement);
+    pub(super) fn unlink(self, replacement: Entry) {
+        self.link(replacement);
         self.version.store(self.version.load(Relaxed) + 1, Release);
         fence(Release);
+    }
+}
+
+impl Sighting<'_> {
+    /// To be called after the row has been copied. Returns true, and counts a use, if no row of
+    /// the bucket was unlinked since the entry was found.
+    #[inline]
+    pub(super) fn confirm(self) -> bool {
+        let Self {
+            bucket,
+            version,
+            entry,
+        } = self;
+        fence(Acquire);
+        if bucket.version().load(Relaxed) != version {
+            return false;
+        }
+        if entry.uses() < USES_MAX
+            && let Some(way) = bucket.ways().find(|way| way.entry == entry)
+        {
+            // Losing to the writer or to another reader only loses a count.
+            let counted = entry.0 + (1 << 32);
+            let _ = way
+                .word
+                .compare_exchange(entry.0, counted, Relaxed, Relaxed);
+        }
+        true
     }
 }

@@ -6,10 +6,15 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::memory::prefetch;
 use super::{HEADER_WORDS, Header};
+use crate::words::copy_out;
 
-#[derive(Debug)]
-pub(super) struct Words(Vec<AtomicU64>);
+/// The processor sees by itself that a longer record is read in order.
+const PREFETCH_WORDS_MAX: usize = 72;
+
+#[derive(Clone, Copy)]
+pub(super) struct Words<'a>(pub(super) &'a [AtomicU64]);
 
 #[derive(Debug, Default)]
 pub(super) struct Cursor {
@@ -17,42 +22,44 @@ pub(super) struct Cursor {
     used: usize,
 }
 
-impl Words {
-    /// The memory is not touched, and so not resident, until rows arrive.
-    pub(super) fn new(len: usize) -> Option<Self> {
-        bytemuck::try_zeroed_vec(len).ok().map(Self)
-    }
-
-    pub(super) fn len(&self) -> usize {
+impl<'a> Words<'a> {
+    pub(super) fn len(self) -> usize {
         self.0.len()
     }
 
-    pub(super) fn has_room(&self, cursor: &Cursor, words: usize) -> bool {
+    pub(super) fn has_room(self, cursor: &Cursor, words: usize) -> bool {
         cursor.used + words <= self.len()
     }
 
-    pub(super) fn header(&self, at: usize) -> Header {
+    pub(super) fn header(self, at: usize) -> Header {
         Header([0, 1].map(|word| self.0[self.wrap(at + word)].load(Relaxed)))
     }
 
-    /// Copies out the row of the record at `at`, which the caller knows to fit the queue.
-    pub(super) fn copy_row(&self, at: usize, out: &mut [u8]) {
-        let (whole, tail) = out.as_chunks_mut();
-        let [first, second] = self.span(at + HEADER_WORDS, whole.len());
-        let (before_end, after_end) = whole.split_at_mut(first.len());
-        for (words, out) in [(first, before_end), (second, after_end)] {
-            for (word, out) in words.iter().zip(out) {
-                *out = word.load(Relaxed).to_ne_bytes();
+    #[inline]
+    pub(super) fn prefetch(self, at: usize, words: usize) {
+        prefetch(self.span(at, words.min(PREFETCH_WORDS_MAX))[0]);
+    }
+
+    /// Copies out the row at `at`, if that is the one with this header.
+    #[inline]
+    pub(super) fn copy_row(self, at: usize, header: Header, out: &mut [u8]) -> bool {
+        // In a race these words may be anything, even this header in a queue too short.
+        if self.header(at) != header || header.record_words() > self.len() {
+            return false;
+        }
+        match self.span(at + HEADER_WORDS, out.len().div_ceil(8)) {
+            [all, []] => copy_out(all, out),
+            [first, second] => {
+                let (before_end, after_end) = out.split_at_mut(8 * first.len());
+                copy_out(first, before_end);
+                copy_out(second, after_end);
             }
         }
-        if !tail.is_empty() {
-            let last = self.0[self.wrap(at + HEADER_WORDS + whole.len())].load(Relaxed);
-            tail.copy_from_slice(&last.to_ne_bytes()[..tail.len()]);
-        }
+        true
     }
 
     /// The words of the record at `at`, read as they are consumed.
-    pub(super) fn record(&self, at: usize, words: usize) -> impl Iterator<Item = u64> {
+    pub(super) fn record(self, at: usize, words: usize) -> impl Iterator<Item = u64> {
         let [first, second] = self.span(at, words);
         first.iter().chain(second).map(|word| word.load(Relaxed))
     }
@@ -61,29 +68,30 @@ impl Words {
     ///
     /// `record` may read from the record just popped: writing starts at or behind that one's
     /// start and moves the same way, so no word is overwritten before it is read.
-    pub(super) fn push(&self, cursor: &mut Cursor, record: impl Iterator<Item = u64>) -> usize {
+    pub(super) fn push(self, cursor: &mut Cursor, record: impl Iterator<Item = u64>) -> usize {
         let start = self.wrap(cursor.oldest + cursor.used);
-        let mut at = start;
+        let mut end = start;
         record.for_each(|word| {
-            self.0[at].store(word, Relaxed);
-            at = self.wrap(at + 1);
-            cursor.used += 1;
+            self.0[self.wrap(end)].store(word, Relaxed);
+            end += 1;
         });
+        cursor.used += end - start;
         start
     }
 
-    pub(super) fn pop(&self, cursor: &mut Cursor, words: usize) {
+    pub(super) fn pop(self, cursor: &mut Cursor, words: usize) {
         cursor.oldest = self.wrap(cursor.oldest + words);
         cursor.used -= words;
     }
 
-    fn span(&self, at: usize, words: usize) -> [&[AtomicU64]; 2] {
-        let rest = &self.0[self.wrap(at)..];
+    /// The part of these words before the end of the queue, and the part after it.
+    fn span(self, at: usize, words: usize) -> [&'a [AtomicU64]; 2] {
+        let (before, rest) = self.0.split_at(self.wrap(at));
         let first = &rest[..words.min(rest.len())];
-        [first, &self.0[..words - first.len()]]
+        [first, &before[..before.len().min(words - first.len())]]
     }
 
-    fn wrap(&self, at: usize) -> usize {
+    fn wrap(self, at: usize) -> usize {
         at.checked_sub(self.len()).unwrap_or(at)
     }
 }

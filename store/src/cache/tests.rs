@@ -33,10 +33,16 @@ fn contents(key: Key, bytes: usize) -> Vec<u8> {
         .collect()
 }
 
+fn get(cache: &Cache, key: Key, out: &mut [u8]) -> bool {
+    let mut wanted = vec![key];
+    cache.take(&mut wanted, |key| (key, 0), out.len(), out);
+    wanted.is_empty()
+}
+
 /// Looks up as the engine does, inserting on a miss. Returns whether it hit.
 fn access(cache: &Cache, key: Key, bytes: usize) -> bool {
     let (mut out, expected) = (vec![0; bytes], contents(key, bytes));
-    let hit = cache.get(key, &mut out);
+    let hit = get(cache, key, &mut out);
     if hit {
         assert_eq!(out, expected, "{key:?}");
     } else {
@@ -64,7 +70,19 @@ fn the_budget_holds_for_every_size() {
 fn most_of_the_budget_holds_rows() {
     let cache = cache(1 << 20, 256);
     hits(&cache, 0..3000);
-    assert!(hits(&cache, 0..3000) >= 2900);
+    assert!(hits(&cache, 0..3000) >= 2995);
+}
+
+#[test]
+fn a_cache_of_the_useful_size_holds_every_row() {
+    const ROWS: usize = 100_000;
+    let sizes = RowSizes {
+        mean_bytes: 256,
+        largest_bytes: 256,
+    };
+    let cache = cache(Cache::useful_bytes(ROWS, sizes), 256);
+    hits(&cache, 0..ROWS as u64);
+    assert_eq!(hits(&cache, 0..ROWS as u64), ROWS);
 }
 
 #[test]
@@ -109,6 +127,27 @@ fn keys_differ_by_table_and_generation() {
 }
 
 #[test]
+fn a_batch_of_any_length_takes_its_hits_and_leaves_its_misses_in_order() {
+    const ROW_BYTES: usize = 21;
+    let (cache, is_cached) = (cache(1 << 20, ROW_BYTES), |row: usize| row % 5 < 3);
+    let row_key = |row: usize| key(row as u64);
+    for row in (0..5 * AHEAD).filter(|&row| is_cached(row)) {
+        access(&cache, row_key(row), ROW_BYTES);
+    }
+    for len in 0..5 * AHEAD {
+        let (mut wanted, mut out) = (Vec::from_iter(0..len), vec![0; len * ROW_BYTES]);
+        let describe = |row| (row_key(row), row * ROW_BYTES);
+        cache.take(&mut wanted, describe, ROW_BYTES, &mut out);
+        let (hits, misses): (Vec<_>, _) = (0..len).partition(|&row| is_cached(row));
+        assert_eq!(wanted, misses);
+        for row in hits {
+            let found = &out[row * ROW_BYTES..][..ROW_BYTES];
+            assert_eq!(found, contents(row_key(row), ROW_BYTES), "{row} of {len}");
+        }
+    }
+}
+
+#[test]
 fn racing_threads_never_see_a_torn_row() {
     // Room for a handful of long rows, so that one is overwritten while it is being read.
     const ROW_BYTES: usize = 8192;
@@ -122,7 +161,7 @@ fn racing_threads_never_see_a_torn_row() {
                 (step * stride).wrapping_mul(0x9E37_79B9_7F4A_7C15),
                 rows.len(),
             );
-            if cache.get(key(row as u64), &mut out) {
+            if get(&cache, key(row as u64), &mut out) {
                 assert!(out == rows[row], "row {row} is torn");
                 hits += 1;
             } else {

@@ -10,6 +10,7 @@ use super::distinct::Distinct;
 use super::job::{Job, Part};
 use super::reads::{Landing, Missing};
 use super::request::{Bags, Batch, Lookup};
+use crate::base::Base;
 use crate::error::{Error, Result, require, zeroed};
 use crate::store::Shared;
 use crate::units::{RowId, to_u32};
@@ -24,12 +25,13 @@ const ROW_BYTES: usize = 256;
 const SMALL_IDS: usize = 1 << 16;
 
 /// Scratch space that one reader uses for all its batches.
-#[derive(Debug)]
 pub(super) struct Preparer {
     batch_bytes_max: usize,
     /// The lookups, sorted by table.
     order: Vec<usize>,
     distinct: Distinct,
+    /// The rows of one table that have yet to be found.
+    missing: Vec<Missing>,
     chooser: Chooser,
 }
 
@@ -39,6 +41,7 @@ impl Preparer {
             batch_bytes_max,
             order: Vec::new(),
             distinct: Distinct::default(),
+            missing: Vec::new(),
             chooser: Chooser::default(),
         }
     }
@@ -76,6 +79,7 @@ impl Preparer {
             batch_bytes_max,
             order,
             distinct,
+            missing,
             chooser,
         } = self;
         let table_of = |&at: &usize| lookups[at].table.number;
@@ -100,8 +104,9 @@ impl Preparer {
                 .iter_mut()
                 .for_each(|part| part.staged = staged.clone());
 
-            take_from_memory(store, snapshot, table, distinct, staged.start, job)
+            take_resident(store, snapshot, table, distinct, staged.start, job, missing)
                 .map_err(|key| unknown_key(group.iter().map(|&at| &lookups[at]), key))?;
+            take_cached(store, &snapshot.base, table, missing, job);
             job.reads.choose_copies(&snapshot.base, table, chooser);
             job.reads.plan(&snapshot.base, table);
         }
@@ -240,25 +245,22 @@ fn grow_staging(staging: &mut Vec<u8>, next: &Range<usize>, bytes_max: usize) ->
     Ok(())
 }
 
-/// Stages the rows that are in memory, and wants the others. Fails with an unknown key.
-fn take_from_memory(
+/// Stages the rows that are always in memory, and lists the others. Fails with an unknown key.
+fn take_resident(
     store: &Shared,
     snapshot: &Snapshot,
     table: usize,
     distinct: &Distinct,
     start: usize,
     job: &mut Job,
+    missing: &mut Vec<Missing>,
 ) -> Result<(), u64> {
     let (base, updates) = (&*snapshot.base, &snapshot.tables[table].updates);
     let body = &base.tables[table];
     let (layout, keys, row_bytes) = (body.layout.as_ref(), body.keys(), body.format.row_bytes());
-    let mut landing = Landing {
-        base,
-        cache: &store.cache,
-        staging: &mut job.staging,
-    };
+    missing.clear();
     for (id, staged_at) in distinct.ids().zip((start..).step_by(row_bytes)) {
-        let out = &mut landing.staging[staged_at..][..row_bytes];
+        let out = &mut job.staging[staged_at..][..row_bytes];
         let Some(id) = id else {
             match &store.schema[table].zeros[..] {
                 [] => out.fill(0),
@@ -282,15 +284,39 @@ fn take_from_memory(
         if let Some(pinned) = layout.and_then(|layout| layout.pinned_row(row)) {
             out.copy_from_slice(pinned);
             job.stats.pinned_hits += 1;
-        } else if store.cache.get(base.key(table, row), out) {
-            job.stats.cache_hits += 1;
         } else {
-            job.reads
-                .want(&mut landing, table, Missing { row, staged_at });
-            job.stats.misses += 1;
+            missing.push(Missing { row, staged_at });
         }
     }
     Ok(())
+}
+
+/// Stages the `missing` rows that are in the cache, and wants the others.
+fn take_cached(
+    store: &Shared,
+    base: &Base,
+    table: usize,
+    missing: &mut Vec<Missing>,
+    job: &mut Job,
+) {
+    let (cache, staging, asked) = (&store.cache, &mut job.staging[..], missing.len());
+    let describe = |Missing { row, staged_at }| (base.key(table, row), staged_at);
+    cache.take(
+        missing,
+        describe,
+        base.tables[table].format.row_bytes(),
+        staging,
+    );
+    job.stats.cache_hits += (asked - missing.len()) as u64;
+    job.stats.misses += missing.len() as u64;
+    let mut landing = Landing {
+        base,
+        cache,
+        staging,
+    };
+    for &missing in &*missing {
+        job.reads.want(&mut landing, table, missing);
+    }
 }
 
 /// Names the first place where one of `lookups` asks for `key`.

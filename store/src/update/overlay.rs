@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::error::{Result, require, zeroed};
 use crate::units::{mix, scale, to_usize};
+use crate::words::{copy_out, words_of};
 
 /// A record starts with its id, and the link to the record that it replaced.
 const HEADER_WORDS: usize = 2;
@@ -55,17 +56,7 @@ impl Overlay {
         let Some(record) = self.record_of(id) else {
             return false;
         };
-        let mut words = record[HEADER_WORDS..]
-            .iter()
-            .map(|word| word.load(Relaxed).to_ne_bytes());
-        let (whole, tail) = out.as_chunks_mut();
-        whole
-            .iter_mut()
-            .zip(&mut words)
-            .for_each(|(bytes, word)| *bytes = word);
-        if let Some(last) = words.next() {
-            tail.copy_from_slice(&last[..tail.len()]);
-        }
+        copy_out(&record[HEADER_WORDS..], out);
         true
     }
 
@@ -113,12 +104,7 @@ impl Overlay {
             *self = self.copy(HEADER_WORDS + row_bytes.div_ceil(8), rows.len())?;
         }
         for (id, row) in rows {
-            let words = row.chunks(8).map(|bytes| {
-                let mut word = [0; 8];
-                word[..bytes.len()].copy_from_slice(bytes);
-                u64::from_ne_bytes(word)
-            });
-            if self.push(id, words) {
+            if self.push(id, words_of(row)) {
                 on_new(id);
             }
         }
