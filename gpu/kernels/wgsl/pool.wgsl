@@ -47,6 +47,26 @@ fn fold(so_far: Bits, next: Bits, weight: f32) -> Bits {
     return bitcast<Bits>(bitcast<Values>(so_far) + value * weight);
 }
 
+// A GPU's quotient may be off by 2.5 in its last place, and NVIDIA's is. The remainder of the
+// significands corrects that, so a mean that is a normal number has the CPU's bits.
+fn divide(sum: Bits, size: f32) -> Bits {
+    const ONE = 0x00800000u;
+    const MARGIN = 32u;
+    let divisor = bitcast<u32>(size) % ONE + ONE;
+    let is_less = sum % ONE + ONE < Bits(divisor);
+    let dividend = (sum % ONE + ONE) * select(Bits(1u), Bits(2u), is_less);
+    let below = Bits(Values(dividend) / f32(divisor) * f32(ONE)) - MARGIN;
+    // The products wrap, and their difference is small. No quotient of two floats is a tie.
+    let rest = dividend * ONE - below * divisor;
+    let significand = below + (rest + divisor / 2u) / divisor;
+
+    let exponent = (sum & Bits(INFINITY)) / ONE;
+    let drop = bitcast<u32>(size) / ONE - 126u + Bits(is_less);
+    let exact = (sum & Bits(SIGN)) + (exponent - drop) * ONE + significand;
+    let rough = bitcast<Bits>(bitcast<Values>(sum) / size);
+    return select(rough, exact, (exponent >= drop) & (exponent != Bits(255u)));
+}
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) id: vec3<u32>,
@@ -102,7 +122,7 @@ fn main(
 
     if end == stop && s.mode != POOL_MAX {
         if s.mode == POOL_MEAN {
-            result = bitcast<Bits>(bitcast<Values>(result) / f32(stop - start));
+            result = divide(result, f32(stop - start));
         }
         result = select(result, Bits(NAN), (result & Bits(~SIGN)) > Bits(INFINITY));
     }

@@ -107,6 +107,31 @@ fn gather_and_pool() {
     });
 }
 
+/// A GPU's own division is not rounded correctly.
+#[test]
+#[ignore = "needs a software device"]
+fn means_have_the_cpus_bits() {
+    on_device(|gpu| {
+        let rng = &mut seeded(1);
+        // Each bag is one row, and zeros. Values are large enough that no mean is subnormal.
+        let ends = (0..300).map(|size| size * (size + 1) / 2);
+        let (offsets, mut picks): (Vec<u32>, _) = (ends.collect(), vec![0; 299 * 150]);
+        (offsets[..299].iter()).for_each(|&start| picks[start as usize] = 1);
+        for width in [63, 64] {
+            let mut values = vec![0.0; width];
+            values.extend([f32::MAX, f32::NEG_INFINITY, 0.0, 1.0, 1.0_f32.next_down()]);
+            values.resize_with(2 * width, || {
+                f32::from_bits(rng.random_range(10 << 23..255 << 23) | rng.random::<u32>() << 31)
+            });
+            let rows = Rows::from(Matrix::new(&values, width)?);
+            let pool =
+                Gather::new(rows.format(), rows.bytes(), &picks)?.pool(&offsets, Mode::Mean)?;
+            same_as_cpu(gpu, vec![7.0; 299 * width], |on, out| on.pool(&pool, out))?;
+        }
+        Ok(())
+    });
+}
+
 #[test]
 #[ignore = "needs a software device"]
 fn distances_and_search() {
