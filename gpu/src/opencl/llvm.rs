@@ -81,6 +81,13 @@ pub(super) fn taken_by_rocm() -> Option<String> {
     (["libamd_comgr.so.3", "libamd_comgr.so.2"].into_iter()).find_map(taken_by)
 }
 
+/// False only for the drivers that are known to bring a compiler of their own, or to use ROCm's.
+pub(super) fn may_be_used_by(driver: &str) -> bool {
+    let name = driver.rsplit('/').next().unwrap_or_default();
+    let others = ["libnvidia-opencl.", "libamdocl", "libintelocl."];
+    !others.iter().any(|start| name.starts_with(start))
+}
+
 #[cfg(test)]
 mod tests {
     use super::{action, keeping_signals};

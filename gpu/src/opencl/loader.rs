@@ -28,9 +28,10 @@ pub(super) fn installed() -> Result<&'static Api, String> {
     let named = env::var_os("TILEFEED_OPENCL_LIBRARY").filter(|path| !path.is_empty());
     if named.is_none()
         && let Some(llvm) = llvm::taken_by_rocm()
+        && let Some(driver) = drivers().find(|name| llvm::may_be_used_by(name))
     {
         return Err(format!(
-            "ROCm's compiler is using {llvm}, and an OpenCL driver that did too would end the process"
+            "ROCm's compiler is using {llvm}, and if {driver} did too it would end the process"
         ));
     }
     let library = load(named.as_deref().unwrap_or(LOADER.as_ref()))
@@ -54,26 +55,47 @@ fn load(name: &OsStr) -> Result<ManuallyDrop<libloading::Library>, String> {
 
 pub(super) const NO_DEVICE: &str = "no OpenCL driver found a device";
 
-/// A loader passes over a broken driver in silence. On Linux each is named by a file, so this tries
-/// again what the loader has just tried.
-pub(super) fn why_no_platform() -> String {
-    if !cfg!(target_os = "linux") {
-        return NO_DEVICE.to_owned();
-    }
-    let vendors = env::var_os("OCL_ICD_VENDORS").filter(|path| !path.is_empty());
-    let vendors = PathBuf::from(vendors.unwrap_or_else(|| "/etc/OpenCL/vendors".into()));
+/// Where the loader looks on Linux, and the files there, each of which names a driver.
+fn vendors() -> (PathBuf, Vec<PathBuf>) {
+    let named = ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"].map(env::var_os);
+    let named = named.into_iter().flatten().find(|path| !path.is_empty());
+    let vendors = PathBuf::from(named.unwrap_or_else(|| "/etc/OpenCL/vendors".into()));
     let mut files: Vec<_> = match fs::read_dir(&vendors) {
         Ok(folder) => folder.flatten().map(|entry| entry.path()).collect(),
         Err(_) => vec![vendors.clone()],
     };
     files.retain(|file| file.extension().is_some_and(|it| it == "icd") && file.is_file());
     files.sort();
+    (vendors, files)
+}
+
+/// Every library that a loader might start.
+fn drivers() -> impl Iterator<Item = String> {
+    let (vendors, files) = vendors();
+    // In place of a folder, ocl-icd also takes a library, or a file of its own folder.
+    let unread = env::var_os("OCL_ICD_VENDORS").filter(|_| files.is_empty() && !vendors.is_dir());
+    let listed = env::var_os("OCL_ICD_FILENAMES").unwrap_or_default();
+    let others: Vec<_> = (env::split_paths(&listed).chain(unread.map(PathBuf::from)))
+        .map(|name| name.display().to_string())
+        .filter(|name| !name.is_empty())
+        .collect();
+    let named = files.into_iter().filter_map(|file| named_by(&file).ok());
+    named.chain(others)
+}
+
+/// A loader passes over a broken driver in silence, so this tries again what it has just tried.
+pub(super) fn why_no_platform() -> String {
+    if !cfg!(target_os = "linux") {
+        return NO_DEVICE.to_owned();
+    }
+    let (vendors, files) = vendors();
     if files.is_empty() {
         let vendors = vendors.display();
         return format!("no OpenCL driver is installed: there is no .icd file at {vendors}");
     }
     let broken = files.iter().find_map(|file| {
-        let (cause, file) = (load_named_by(file).err()?, file.display());
+        let cause = named_by(file).and_then(|name| load(name.as_ref())).err()?;
+        let file = file.display();
         Some(format!(
             "the OpenCL driver of {file} cannot be loaded: {cause}"
         ))
@@ -81,10 +103,10 @@ pub(super) fn why_no_platform() -> String {
     broken.unwrap_or_else(|| NO_DEVICE.to_owned())
 }
 
-fn load_named_by(file: &Path) -> Result<(), String> {
+fn named_by(file: &Path) -> Result<String, String> {
     let text = fs::read_to_string(file).map_err(|error| error.to_string())?;
     match text.lines().next().unwrap_or_default() {
         "" => Err("the file names no library".to_owned()),
-        name => load(name.as_ref()).map(drop),
+        name => Ok(name.to_owned()),
     }
 }

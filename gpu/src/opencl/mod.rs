@@ -58,6 +58,10 @@ mod llvm {
         calls()
     }
 
+    pub(super) fn may_be_used_by(_: &str) -> bool {
+        true
+    }
+
     pub(super) fn taken_by_rocm() -> Option<String> {
         None
     }

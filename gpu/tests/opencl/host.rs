@@ -3,7 +3,7 @@
 #![cfg(target_os = "linux")]
 #![allow(unsafe_code)]
 
-use std::{mem, ptr};
+use std::{env, fs, mem, ptr};
 
 use tilefeed_compute::driver::{Grid, Param};
 use tilefeed_gpu::opencl::{self, Program};
@@ -75,6 +75,39 @@ fn a_compiler_that_pocl_would_abort_beside_is_a_reason() -> Outcome {
         mem::forget(unsafe { libloading::Library::new("libamd_comgr.so.2") }?);
         let reason = reason(opencl::count());
         assert!(reason.starts_with("ROCm's compiler is using"), "{reason}");
+    }
+    Ok(())
+}
+
+/// The drivers that are named do not exist, so getting past the check shows as another reason.
+#[test]
+#[ignore = "needs the OpenCL loader and Debian 12's libamd-comgr2"]
+fn a_driver_with_its_own_compiler_is_not_refused() -> Outcome {
+    let this = "host::a_driver_with_its_own_compiler_is_not_refused";
+    let (own, shared) = ("/missing/libnvidia-opencl.so.1", "/missing/libpocl.so.2");
+    let cases = [
+        (&[own][..], "", "the OpenCL driver of"),
+        (&[], "", "no OpenCL driver is installed"),
+        (&[own, shared], "", "ROCm's compiler"),
+        (&[own], shared, "ROCm's compiler"),
+    ];
+    for (installed, more, expected) in cases {
+        let vendors = tempfile::tempdir()?;
+        for (nth, library) in installed.iter().enumerate() {
+            fs::write(vendors.path().join(format!("{nth}.icd")), library)?;
+        }
+        let variables = [
+            ("OCL_ICD_VENDORS", vendors.path().to_str().unwrap()),
+            ("OCL_ICD_FILENAMES", more),
+            ("EXPECTED", expected),
+        ];
+        if is_rerun_with(this, &variables) {
+            // SAFETY: it is the system's library, and is never unloaded.
+            mem::forget(unsafe { libloading::Library::new("libamd_comgr.so.2") }?);
+            let reason = reason(opencl::count());
+            assert!(reason.starts_with(&env::var("EXPECTED")?), "{reason}");
+            break;
+        }
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! The OpenCL back end, on the first device that the loader finds. In CI that is pocl.
+//! The OpenCL back end, on the first device that the loader finds. In CI that is pocl, and a test
+//! that holds only there has that in its name.
 
 mod absent;
 #[path = "../common/mod.rs"]
@@ -33,7 +34,7 @@ fn the_facts_describe_the_device() {
 
 #[test]
 #[ignore = "needs pocl"]
-fn a_device_on_the_hosts_cores_is_used_only_by_name() -> Outcome {
+fn pocl_is_used_only_by_name() -> Outcome {
     let last = opencl::count()? - 1;
     assert_eq!(opencl::facts(last)?.class, Class::Software);
     let backend = Backend::new("opencl", move || opencl::open(last));
@@ -48,8 +49,8 @@ fn a_device_on_the_hosts_cores_is_used_only_by_name() -> Outcome {
 
 #[test]
 #[ignore = "needs pocl"]
-fn each_of_two_devices_has_its_own_name_and_memory() -> Outcome {
-    let this = "each_of_two_devices_has_its_own_name_and_memory";
+fn two_of_pocls_devices_have_their_own_names_and_memory() -> Outcome {
+    let this = "two_of_pocls_devices_have_their_own_names_and_memory";
     if !is_rerun_with(this, &[("POCL_DEVICES", "basic pthread")]) {
         return Ok(());
     }

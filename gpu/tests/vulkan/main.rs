@@ -1,4 +1,5 @@
-//! The Vulkan back end, and the host code that every back end shares, on lavapipe.
+//! The Vulkan back end, and the host code that every back end shares. A test that holds only on
+//! lavapipe has that in its name.
 
 mod absent;
 #[path = "../common/mod.rs"]
@@ -13,11 +14,20 @@ use tilefeed_gpu::vulkan::{self, Validation};
 
 use self::common::Outcome;
 
-/// Runs a test on lavapipe, closes that, and fails on any message of the validation layer.
+#[test]
+#[ignore = "needs lavapipe"]
+fn lavapipe_comes_last() {
+    on_device(|gpu| {
+        assert_eq!(gpu.facts()?.class, Class::Software);
+        Ok(())
+    });
+}
+
+/// Runs a test on the last device, closes that, and fails on any message of the validation layer.
 fn on_device(test: impl FnOnce(&Gpu) -> Outcome) {
     let validation = Validation::default();
     let gpu = vulkan::open_validated(vulkan::count().unwrap() - 1, &validation).unwrap();
-    assert_eq!(gpu.facts().unwrap().class, Class::Software);
+
     let outcome = test(&gpu);
     drop(gpu);
     let messages = validation.take();

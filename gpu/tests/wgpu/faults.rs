@@ -28,7 +28,7 @@ fn a_missing_driver_is_a_reason() {
 
 #[test]
 #[ignore = "needs a software device"]
-fn software_comes_last_and_nothing_after_it() {
+fn lavapipe_comes_last_and_nothing_after_it() {
     let count = wgpu::count().unwrap();
     assert_eq!(wgpu::facts(count - 1).unwrap().class, Class::Software);
     let last = wgpu::name(count - 1);
@@ -70,10 +70,10 @@ fn work_that_outlasts_the_timeout_still_ends() {
 #[test]
 #[cfg(target_os = "linux")]
 #[ignore = "needs lavapipe"]
-fn running_out_of_memory_leaves_the_device_working() {
+fn running_out_of_memory_leaves_lavapipe_working() {
     use std::process::{self, Command};
 
-    let name = "faults::running_out_of_memory_leaves_the_device_working";
+    let name = "faults::running_out_of_memory_leaves_lavapipe_working";
     if !crate::common::is_rerun_with(name, &[]) {
         return;
     }
