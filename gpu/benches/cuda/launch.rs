@@ -78,19 +78,17 @@ pub(crate) fn run(cuda: &Cuda, options: &Options) -> Result<()> {
             Ok(())
         })
     };
-    let [bare, ours, entering] = options.medians(|| {
+    let [bare, ours, entering] = options.rounds(|| {
         let [bare, ours] = cuda.while_current(|| [time(true), time(false)])?;
         Ok([bare?, ours?, time(false)?])
     })?;
     let each = 1e6 / f64::from(LAUNCHES);
-    println!(
-        "a launch: {:.2} µs, and {:.2} µs bare: {:.3} times; 1.1 is {}. With no context current, \
-         {:.3} times",
-        each * ours,
-        each * bare,
-        ours / bare,
-        verdict(ours <= 1.1 * bare),
-        entering / bare,
-    );
+    let ratio = ours.over(&bare);
+    println!("a launch");
+    println!("  ours, µs                 {}", ours.times(each));
+    println!("  bare, µs                 {}", bare.times(each));
+    let verdict = verdict(ratio.median() <= 1.1);
+    println!("  times the bare call's    {ratio}; 1.1 is {verdict}");
+    println!("  with no context current  {}", entering.over(&bare));
     Ok(stream.synchronise()?)
 }

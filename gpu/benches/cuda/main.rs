@@ -5,7 +5,10 @@
 //! `--python` names an interpreter with PyTorch. `--small` shrinks the work, to try the command.
 
 mod launch;
+mod peer;
 mod pool;
+mod product;
+mod rounds;
 mod search;
 
 use std::env;
@@ -13,9 +16,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use tilefeed_compute::driver::{Buffer, Context, Stream};
-use tilefeed_compute::{Codec, RowFormat};
 use tilefeed_gpu::cuda::Library;
-use tilefeed_gpu::{Gpu, Table};
+
+use crate::peer::Peer;
+use crate::rounds::Rounds;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -43,17 +47,16 @@ impl Options {
         if self.small { small } else { full }
     }
 
-    /// The median of each of several measurements, which take turns, after a round to warm up.
-    fn medians<const N: usize>(
+    /// Several measurements that take turns, after a round to warm up.
+    fn rounds<const N: usize>(
         &self,
         mut round: impl FnMut() -> Result<[Duration; N]>,
-    ) -> Result<[f64; N]> {
+    ) -> Result<[Rounds; N]> {
         round()?;
         let rounds = (0..self.size(21, 1)).map(|_| round());
-        let mut rounds: Vec<_> = rounds.collect::<Result<_>>()?;
+        let rounds: Vec<_> = rounds.collect::<Result<_>>()?;
         Ok(std::array::from_fn(|nth| {
-            rounds.sort_by_key(|times| times[nth]);
-            rounds[rounds.len() / 2][nth].as_secs_f64()
+            rounds.iter().map(|it| it[nth].as_secs_f64()).collect()
         }))
     }
 }
@@ -89,25 +92,6 @@ fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }
 
-/// Products have no target. Their rates show whether the tensor cores are at work.
-fn products(gpu: &Gpu, options: &Options) -> Result<()> {
-    let (context, side) = (gpu.context(), options.size(4096_usize, 32));
-    let (mut launcher, mut stream) = (gpu.launcher(), context.stream()?);
-    let out = context.allocate(4 * side * side)?;
-    // Values of either sign between 0.007 and 2 in every codec, since zeros draw less power.
-    let value = |i: u16| i.wrapping_mul(40_503) & 0x83ff | 0x3c00;
-    for (codec, halves) in [(Codec::F32, 2), (Codec::F16, 1), (Codec::Bf16, 1)] {
-        let values = (0..=u16::MAX).cycle().map(value).take(halves * side * side);
-        let buffer = upload(context, &values.collect::<Vec<_>>())?;
-        let factor = Table::new(RowFormat::new(codec, side)?, buffer)?;
-        let mut multiply = |stream: &mut _| launcher.product(stream, &factor, &factor, &out);
-        let [seconds] = options.medians(|| Ok([on_device(&mut stream, &mut multiply)?]))?;
-        let rate = 2e-12 * (side as f64).powi(3) / seconds;
-        println!("product of {side} by {side} {codec}: {rate:.1} TFLOP/s");
-    }
-    Ok(())
-}
-
 fn run() -> Result<()> {
     let options = Options::parse()?;
     let cuda = Library::installed()?.open(0)?;
@@ -117,9 +101,12 @@ fn run() -> Result<()> {
         println!("--small only tries the command: the times below mean nothing");
     }
     search::run(&gpu, &options)?;
-    pool::run(&gpu, &options)?;
     launch::run(&cuda, &options)?;
-    products(&gpu, &options)
+    let mut peer = Peer::start(&options)
+        .inspect_err(|error| println!("PyTorch is skipped, and --python can name it: {error}"))
+        .ok();
+    pool::run(&gpu, &options, peer.as_mut())?;
+    product::run(&gpu, &options, peer.as_mut())
 }
 
 fn main() -> ExitCode {

@@ -2,21 +2,21 @@
 //! and against PyTorch.
 
 use std::io::Write;
-use std::process::Command;
 
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use tilefeed_compute::{Codec, Mode, RowFormat};
 use tilefeed_gpu::{Bags, Gpu, Table};
 
-use crate::{Options, REPEATS, Result, on_device, upload, verdict};
+use crate::peer::{self, Peer};
+use crate::{Options, Result, on_device, upload, verdict};
 
 const WIDTH: usize = 128;
 const BAG: usize = 32;
-/// The table counts round this, so that every sum is exact and `pool.py` can make it too.
+/// The table counts round this, so that every sum is exact and `peer.py` can make it too.
 const PERIOD: u8 = 251;
 
-pub(crate) fn run(gpu: &Gpu, options: &Options) -> Result<()> {
+pub(crate) fn run(gpu: &Gpu, options: &Options, mut peer: Option<&mut Peer>) -> Result<()> {
     let (rows, bags) = options.size((4_000_000_u32, 65_536), (100, 8));
     let mut random = Xoshiro256PlusPlus::seed_from_u64(2);
     let picks: Vec<_> = (0..bags * BAG)
@@ -41,12 +41,20 @@ pub(crate) fn run(gpu: &Gpu, options: &Options) -> Result<()> {
         Bags::new(&inputs[0], &inputs[1]),
         context.allocate(4 * bags * WIDTH)?,
     );
-    let [ours, copying] = options.medians(|| {
+    let mut file = tempfile::NamedTempFile::new()?;
+    file.write_all(bytemuck::cast_slice(&picks))?;
+    let order = format!(
+        "pool {rows} {WIDTH} {BAG} {PERIOD} {}",
+        file.path().display()
+    );
+    let their_total = peer.as_mut().map(|peer| peer.ask(&order)).transpose()?;
+    let [ours, copying, theirs] = options.rounds(|| {
         Ok([
             on_device(&mut stream, |s| {
                 launcher.pool(s, &table, all, Mode::Sum, &out)
             })?,
             on_device(&mut stream, |s| s.copy(&stored, &copy))?,
+            peer::time(&mut peer)?,
         ])
     })?;
 
@@ -61,53 +69,27 @@ pub(crate) fn run(gpu: &Gpu, options: &Options) -> Result<()> {
         return Err("the GPU's sums are wrong".into());
     }
 
+    let total: f64 = sums.into_iter().map(f64::from).sum();
+    if let Some(theirs) = their_total.filter(|&theirs| theirs != total) {
+        return Err(format!("PyTorch's sums add up to {theirs}, not {total}").into());
+    }
+
     // Both count what is read and what is written.
     let moved = picks.len() * 4 * WIDTH + inputs[0].len() + inputs[1].len() + out.len();
-    let (rate, limit) = (moved as f64 / ours, 2.0 * stored.len() as f64 / copying);
-    println!(
-        "pooling {bags} bags of {BAG}: {:.3} ms, {:.0} GB/s; a copy does {:.0} GB/s: {:.0}%; \
-         80% is {}",
-        1e3 * ours,
-        1e-9 * rate,
-        1e-9 * limit,
-        100.0 * rate / limit,
-        verdict(rate >= 0.8 * limit),
-    );
-
-    let total = sums.into_iter().map(f64::from).sum();
-    match pytorch(options, rows, &picks, total) {
-        Ok((theirs, device)) => println!(
-            "PyTorch on {device}: {:.3} ms, which is {:.2} times ours; beating it is {}",
-            1e3 * theirs,
-            theirs / ours,
-            verdict(ours < theirs),
-        ),
-        Err(error) => println!("PyTorch was not measured, and --python can name it: {error}"),
+    let rate = ours.rate(1e-9 * moved as f64);
+    let limit = copying.rate(2e-9 * stored.len() as f64);
+    let share = rate.over(&limit);
+    println!("pooling {bags} bags of {BAG}");
+    println!("  ours, ms                 {}", ours.times(1e3));
+    println!("  ours, GB/s               {rate:.0}");
+    println!("  a copy, GB/s             {limit:.0}");
+    let met = verdict(share.median() >= 0.8);
+    println!("  share of the copy's      {share}; 0.8 is {met}");
+    if peer.is_some() {
+        let ratio = theirs.over(&ours);
+        println!("  PyTorch, ms              {}", theirs.times(1e3));
+        let met = verdict(ratio.median() > 1.0);
+        println!("  times as fast as PyTorch {ratio}; 1 is {met}");
     }
     Ok(())
-}
-
-/// Its seconds for the same bags, and its device.
-fn pytorch(options: &Options, rows: u32, picks: &[u32], total: f64) -> Result<(f64, String)> {
-    let mut file = tempfile::NamedTempFile::new()?;
-    file.write_all(bytemuck::cast_slice(picks))?;
-    let shape = [rows as usize, WIDTH, BAG, PERIOD.into(), REPEATS as usize];
-    let output = Command::new(&options.python)
-        .args(["-c", include_str!("pool.py")])
-        .arg(file.path())
-        .args(shape.map(|number| number.to_string()))
-        .arg(options.size("cuda", "cpu"))
-        .output()?;
-
-    let (report, errors) = (
-        String::from_utf8(output.stdout)?,
-        String::from_utf8(output.stderr)?,
-    );
-    let [seconds, theirs, device] = report.split_whitespace().collect::<Vec<_>>()[..] else {
-        return Err(errors.lines().last().unwrap_or_default().into());
-    };
-    if theirs.parse::<f64>()? != total {
-        return Err(format!("its sums add up to {theirs}, not {total}").into());
-    }
-    Ok((seconds.parse()?, device.to_owned()))
 }

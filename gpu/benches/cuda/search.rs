@@ -26,7 +26,7 @@ pub(crate) fn run(gpu: &Gpu, options: &Options) -> Result<()> {
         let queries = draw(count);
         let search = Search::new(table, Matrix::new(&queries, WIDTH)?, Metric::L2, K)?;
         let (mut ids, mut found) = (vec![0; count * K], [(); 3].map(|()| vec![0.0; count * K]));
-        let [on_cpu, kept, streamed] = options.medians(|| {
+        let [on_cpu, kept, streamed] = options.rounds(|| {
             let mut time = |device: &dyn Device, nth: usize| {
                 on_host(|| device.search(&search, &mut ids, &mut found[nth]))
             };
@@ -40,15 +40,13 @@ pub(crate) fn run(gpu: &Gpu, options: &Options) -> Result<()> {
         {
             return Err("the GPU and the CPU found different distances".into());
         }
-        let ratio = on_cpu / kept;
-        println!(
-            "search of {rows} rows for {count}: {:.3} ms, and {:.3} ms on the CPU: {ratio:.1} \
-             times as fast; 10 is {}. With the rows sent each time, {:.3} ms",
-            1e3 * kept,
-            1e3 * on_cpu,
-            verdict(ratio >= 10.0),
-            1e3 * streamed,
-        );
+        let ratio = on_cpu.over(&kept);
+        println!("search of {rows} rows for {count}");
+        println!("  kept on the GPU, ms      {}", kept.times(1e3));
+        println!("  sent each time, ms       {}", streamed.times(1e3));
+        println!("  on the CPU, ms           {}", on_cpu.times(1e3));
+        let verdict = verdict(ratio.median() >= 10.0);
+        println!("  times as fast as the CPU {ratio}; 10 is {verdict}");
     }
     Ok(())
 }
