@@ -83,7 +83,13 @@ impl CudaTensor {
         let handle = std::ptr::with_exposed_provenance_mut(self.stream);
         // SAFETY: DLPack has the caller name a live stream by its handle, and this use of it ends
         // within the call.
-        let stream = unsafe { self.cuda.adopt_stream(handle)? };
+        let mut stream = unsafe { self.cuda.adopt_stream(handle)? };
+        if self.cuda.is_capturing(&mut stream)? {
+            return Err(invalid(
+                "a lookup cannot be captured in a CUDA graph, whose replays would all give the \
+                 same rows: look up into the graph's input before each replay",
+            ));
+        }
         // SAFETY: the capsule in `owner` keeps the tensor's contiguous bytes on the device.
         let buffer = unsafe { (self.cuda).adopt_memory(view.address as u64, view.bytes, owner)? };
         Ok((stream, buffer))

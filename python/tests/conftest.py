@@ -74,6 +74,8 @@ def pytest_runtest_makereport(item, call):
 
 
 def forbid_skips(report):
-    if report.skipped and os.environ.get("TILEFEED_TEST_NO_SKIPS"):
+    """CI can install anything but a GPU."""
+    is_excused = "needs an NVIDIA GPU" in str(report.longrepr)
+    if report.skipped and not is_excused and os.environ.get("TILEFEED_TEST_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"may not be skipped: {report.longrepr}"
     return report

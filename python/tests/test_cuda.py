@@ -101,6 +101,20 @@ def test_with_no_stream_the_call_waits(engine, table, rows):
     table.lookup(engine.tensor(IDS[:0])[0], out=engine.tensor(rows[:0])[0])
 
 
+def test_a_lookup_in_a_capture_is_refused(engine, table, rows):
+    (out, _), (ids, _) = engine.tensor(rows[IDS]), engine.tensor(IDS)
+    table.lookup(IDS, out=out)
+    stream, graph = c_void_p(engine.stream), c_void_p()
+    engine.call("cuStreamBeginCapture_v2", stream, 0)
+    try:
+        for given in [IDS, ids]:
+            with pytest.raises(ValueError, match="cannot be captured"):
+                table.lookup(given, out=out, stream=engine.stream)
+    finally:
+        engine.call("cuStreamEndCapture", stream, byref(graph))
+        engine.call("cuGraphDestroy", graph)
+
+
 def test_bad_tensors_are_left_alone(engine, table, rows):
     for kind, ids, fields in [
         (IndexError, [1, 2, -1], {}),

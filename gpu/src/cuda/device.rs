@@ -151,6 +151,14 @@ impl Cuda {
         self.0.stream_handle(stream)
     }
 
+    /// Whether work on the stream would go into a graph, ours or an engine's, and not run.
+    ///
+    /// # Errors
+    /// If it belongs to another context.
+    pub fn is_capturing(&self, stream: &mut Stream) -> Result<bool, Error> {
+        self.0.is_capturing(stream)
+    }
+
     /// The device address of a buffer's first byte.
     ///
     /// # Errors

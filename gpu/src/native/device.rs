@@ -123,6 +123,15 @@ impl Native {
         handle.ok_or_else(|| self.foreign("stream"))
     }
 
+    #[cfg(feature = "cuda")]
+    pub(crate) fn is_capturing(&self, stream: &mut Stream) -> Result<bool, Error> {
+        use super::{api::NOT_CAPTURING, table::call};
+        let (handle, mut status) = (self.stream_handle(stream)?, NOT_CAPTURING);
+        // SAFETY: the stream is this context's, and the call writes one value.
+        (self.session()).run(|api| unsafe { call!(api, is_capturing(handle, &mut status)) })?;
+        Ok(status != NOT_CAPTURING)
+    }
+
     /// The buffer may be another context's, as long as its addresses are the same driver's.
     pub(crate) fn address(&self, buffer: &Buffer) -> Result<u64, Error> {
         let region = buffer.native::<Driver>();

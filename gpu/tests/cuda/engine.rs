@@ -210,9 +210,11 @@ fn the_engines_capture_is_not_spoilt_and_can_take_our_work() {
         let sum = cuda.adopt_memory(engine.memory as u64, 64, ()).unwrap();
         engine.fill(1);
 
+        assert!(!cuda.is_capturing(&mut stream).unwrap());
         // Mode 0 is the strictest, and PyTorch's default.
         driver.call("cuStreamBeginCapture_v2", &[engine.stream, 0]);
         add.launch(&mut stream, &sum, &sum).unwrap();
+        assert!(cuda.is_capturing(&mut stream).unwrap());
         assert_misuse(stream.synchronise(), "captured");
         be_busy(&gpu, here);
         thread::scope(|scope| drop(scope.spawn(|| be_busy(&gpu, there))));
