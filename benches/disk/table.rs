@@ -1,40 +1,126 @@
-//! The table that everybody reads.
+//! The table that everybody reads, and the files that hold it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use rand::{Rng, SeedableRng};
-use tilefeed::{Codec, Packer, RowFormat, Source, StoreOptions, Table, npy_header};
+use serde::{Deserialize, Serialize};
+use tilefeed::{Codec, Packer, RowFormat, Source, npy_header};
 
 use crate::common::sample::Random;
 
 pub(crate) const WIDTH: usize = 64;
-pub(crate) const ROW_BYTES: usize = 4 * WIDTH;
-/// In a store of one table in id order, its rows follow the two superblocks without a gap.
-pub(crate) const FIRST_ROW: u64 = 8192;
+pub(crate) const ROW_BYTES: usize = size_of::<Row>();
+
+/// A request sums this many bags of ids.
+pub(crate) const BAGS: usize = 32;
+pub(crate) const BAG_IDS: usize = 8;
+pub(crate) const IDS: usize = BAGS * BAG_IDS;
+
+pub(crate) type Row = [f32; WIDTH];
+pub(crate) type Ids = [u64; IDS];
+pub(crate) type Sums = [Row; BAGS];
 
 /// Random values, so that nothing between here and the medium can compress them.
-pub(crate) fn row(id: u64) -> [f32; WIDTH] {
+pub(crate) fn row(id: u64) -> Row {
     let mut random = Random::seed_from_u64(id);
     std::array::from_fn(|_| random.random())
 }
 
-pub(crate) fn open_or_make(dir: &Path, gib: u32) -> Result<Table> {
-    let path = dir.join(format!("uniform-{gib}GiB.tf"));
-    if !path.exists() {
-        eprintln!("writing {}", path.display());
-        let rows = (u64::from(gib) << 30) / ROW_BYTES as u64;
-        let npy = tempfile::NamedTempFile::new_in(dir)?;
-        let mut out = BufWriter::<&File>::with_capacity(1 << 20, npy.as_file());
-        out.write_all(&npy_header(RowFormat::new(Codec::F32, WIDTH)?, rows)?)?;
-        for id in 0..rows {
+/// Where each bag of a request starts, and where the last one ends.
+pub(crate) fn offsets() -> [u64; BAGS + 1] {
+    std::array::from_fn(|bag| (bag * BAG_IDS) as u64)
+}
+
+/// Checks one sum, bit for bit. To check all would take a good part of the time being measured,
+/// so the ids pick one.
+pub(crate) fn check(ids: &Ids, sums: &Sums) -> Result<()> {
+    let bag = usize::try_from(ids.iter().sum::<u64>() % BAGS as u64)?;
+    let ids = &ids[bag * BAG_IDS..][..BAG_IDS];
+    let mut expected = [0.0; WIDTH];
+    ids.iter().for_each(|&id| add(&mut expected, &row(id)));
+    ensure!(sums[bag] == expected, "a wrong sum of the rows {ids:?}");
+    Ok(())
+}
+
+pub(crate) fn add(sum: &mut Row, row: &Row) {
+    for (sum, value) in sum.iter_mut().zip(row) {
+        *sum += value;
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Files {
+    pub(crate) dir: PathBuf,
+    pub(crate) gib: u32,
+}
+
+impl Files {
+    pub(crate) fn bytes(&self) -> u64 {
+        u64::from(self.gib) << 30
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        self.bytes() / ROW_BYTES as u64
+    }
+
+    /// The table as a store, in id order.
+    pub(crate) fn store(&self) -> Result<PathBuf> {
+        self.find_or_make("store.tf", |path| {
+            let npy = tempfile::NamedTempFile::new_in(&self.dir)?;
+            let header = npy_header(RowFormat::new(Codec::F32, WIDTH)?, self.rows())?;
+            self.write_rows(npy.as_file(), &header)?;
+            let source = Source::open(npy.path(), None)?.named("table");
+            Packer::new().table(&source, None).write(path, |_, _| {})?;
+            Ok(())
+        })
+    }
+
+    /// The rows alone. Each `owner` has a copy, or one would find pages that another has paid for.
+    pub(crate) fn flat(&self, owner: &str) -> Result<PathBuf> {
+        self.find_or_make(owner, |path| self.write_rows(&File::create(path)?, &[]))
+    }
+
+    /// A file or folder, which gets its name only when `make` has finished it.
+    pub(crate) fn find_or_make(
+        &self,
+        name: &str,
+        make: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let path = self.dir.join(format!("{}GiB-{name}", self.gib));
+        if !path.exists() {
+            eprintln!("writing {}", path.display());
+            let drafts = tempfile::tempdir_in(&self.dir)?;
+            let draft = drafts.path().join(name);
+            make(&draft)?;
+            // Or it would be written back during somebody's turn.
+            evict(&draft)?;
+            fs::rename(draft, &path)?;
+        }
+        Ok(path)
+    }
+
+    fn write_rows(&self, file: &File, header: &[u8]) -> Result<()> {
+        let mut out = BufWriter::with_capacity(1 << 20, file);
+        out.write_all(header)?;
+        for id in 0..self.rows() {
             out.write_all(row(id).map(f32::to_le_bytes).as_flattened())?;
         }
-        out.flush()?;
-        let source = Source::open(npy.path(), None)?.named("uniform");
-        Packer::new().table(&source, None).write(&path, |_, _| {})?;
+        Ok(out.flush()?)
     }
-    Ok(StoreOptions::new().cache_bytes(0).open(path)?.table(None)?)
+}
+
+/// Drops a file, or those of a folder, from the page cache, where it would escape a cap.
+pub(crate) fn evict(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| evict(&entry?.path()));
+    }
+    let file = File::open(path)?;
+    // Dirty pages would stay.
+    file.sync_data()?;
+    posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+    Ok(())
 }
