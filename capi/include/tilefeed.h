@@ -201,7 +201,7 @@ typedef struct tilefeed_reader_options {
   // 1 starts a thread that keeps reads going between calls.
   uint64_t progress_thread;
   // Optional: a device that pools the rows. Such a reader takes one request to a batch, with
-  // ids and offsets of one type and no timeout, and gives floats.
+  // no timeout, and gives floats.
   struct tilefeed_device device;
   // The most of that device's memory for a cache of this reader's hot rows. 0 is no cache.
   size_t device_cache_bytes;
@@ -536,8 +536,8 @@ tilefeed_status tilefeed_metrics(const struct tilefeed_store *stores,
 tilefeed_status tilefeed_timeline_start(size_t events_max, struct tilefeed_timeline *timeline);
 
 // Stops recording, writes a file that Perfetto opens, and closes the handle. If the file cannot
-// be made, the recording goes on. `dropped` is optional, and takes the number of events that did
-// not fit.
+// be made, or would replace a store or a table file, the recording goes on. `dropped` is optional,
+// and takes the number of events that did not fit.
 tilefeed_status tilefeed_timeline_finish(struct tilefeed_timeline timeline,
                                          const char *path,
                                          uint64_t *dropped);

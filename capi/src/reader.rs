@@ -50,7 +50,7 @@ pub struct tilefeed_reader_options {
     /// 1 starts a thread that keeps reads going between calls.
     pub progress_thread: u64,
     /// Optional: a device that pools the rows. Such a reader takes one request to a batch, with
-    /// ids and offsets of one type and no timeout, and gives floats.
+    /// no timeout, and gives floats.
     pub device: tilefeed_device,
     /// The most of that device's memory for a cache of this reader's hot rows. 0 is no cache.
     pub device_cache_bytes: usize,

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use tilefeed::serve::{DeviceReader, Pending, Request};
-use tilefeed::{Batch, Integers, Lookup, Mode, Table};
+use tilefeed::serve::{DeviceReader, Pending};
+use tilefeed::{Batch, Lookup, Mode, Table};
 
-use crate::arrays::{TILEFEED_I32, TILEFEED_I64, TILEFEED_U32, tilefeed_input};
+use crate::arrays::tilefeed_input;
 use crate::raw::{self, Growable};
 use crate::status::{Failure, Result, TILEFEED_UNSUPPORTED, invalid};
 use crate::store::{TABLES, tilefeed_table};
@@ -61,23 +61,6 @@ pub(crate) type Few<T> = SmallVec<[T; 8]>;
 /// Requests, with their tables held open.
 pub(crate) struct Requests(Few<(tilefeed_request, Arc<Table>)>);
 
-/// Gives `Lookup` and `Request`, which have the same methods, the rest of a `tilefeed_request`.
-macro_rules! finish {
-    ($start:expr, $request:expr, $weights:expr) => {{
-        let mut it = $start;
-        if $request.flags & TILEFEED_NO_LAST_OFFSET != 0 {
-            it = it.without_last_offset();
-        }
-        if $request.flags & TILEFEED_HAS_PADDING != 0 {
-            it = it.padding_id($request.padding_id);
-        }
-        if !$weights.is_empty() {
-            it = it.weights($weights);
-        }
-        it
-    }};
-}
-
 impl Requests {
     /// # Safety
     /// `first` leads to `count` requests, whose arrays nothing changes while the result lives.
@@ -98,25 +81,7 @@ impl Requests {
         timeout_us: u64,
         submit: impl FnOnce(Batch) -> Result<T>,
     ) -> Result<T> {
-        let lookups: Few<_> = self
-            .0
-            .iter()
-            .map(|(request, table)| {
-                // SAFETY: whoever called `read` vouches for the arrays while `self` lives.
-                let (ids, offsets, weights) = unsafe {
-                    (
-                        request.ids.integers("ids")?,
-                        request.offsets.integers("offsets")?,
-                        request.weights.floats("weights")?,
-                    )
-                };
-                let start = match request.mode()? {
-                    Some(mode) => Lookup::pool(table, ids, offsets, mode),
-                    None => Lookup::gather(table, ids),
-                };
-                Ok(finish!(start, request, weights))
-            })
-            .collect::<Result<_>>()?;
+        let lookups = self.lookups()?;
         let deadline =
             (timeout_us > 0).then(|| Instant::now().checked_add(Duration::from_micros(timeout_us)));
         submit(
@@ -128,34 +93,21 @@ impl Requests {
     }
 
     pub(crate) fn submit_on(&self, reader: &mut DeviceReader, timeout_us: u64) -> Result<Pending> {
-        let ([(request, table)], 0) = (&self.0[..], timeout_us) else {
+        let lookups = self.lookups()?;
+        let ([lookup], 0) = (&lookups[..], timeout_us) else {
             return Err(Failure(
                 TILEFEED_UNSUPPORTED,
                 "a reader with a device takes one request at a time, and no timeout".to_owned(),
             ));
         };
-        let dtype = match request.ids.len {
-            0 => request.offsets.dtype,
-            _ => request.ids.dtype,
-        };
-        if request.offsets.len > 0 && request.offsets.dtype != dtype {
-            return Err(Failure(
-                TILEFEED_UNSUPPORTED,
-                "a reader with a device takes ids and offsets of one type".to_owned(),
-            ));
-        }
-        // SAFETY: whoever called `read` vouches for the arrays. Each arm takes their own type,
-        // which `integers` has found to be one of the four unless the array is empty.
-        unsafe {
-            request.ids.integers("ids")?;
-            request.offsets.integers("offsets")?;
-            match dtype {
-                TILEFEED_I32 => request.submit_on::<i32>(table, reader),
-                TILEFEED_I64 => request.submit_on::<i64>(table, reader),
-                TILEFEED_U32 => request.submit_on::<u32>(table, reader),
-                _ => request.submit_on::<u64>(table, reader),
-            }
-        }
+        Ok(reader.submit(lookup)?)
+    }
+
+    fn lookups(&self) -> Result<Few<Lookup<'_>>> {
+        (self.0.iter())
+            // SAFETY: whoever called `read` vouches for the arrays while `self` lives.
+            .map(|(request, table)| unsafe { request.lookup(table) })
+            .collect()
     }
 }
 
@@ -180,27 +132,29 @@ impl tilefeed_request {
     }
 
     /// # Safety
-    /// Its ids and offsets are arrays of `I`, and its weights are described truly.
-    unsafe fn submit_on<I>(&self, table: &Table, reader: &mut DeviceReader) -> Result<Pending>
-    where
-        I: Copy + Into<i128> + TryInto<usize> + 'static,
-        for<'a> &'a [I]: Into<Integers<'a>>,
-    {
-        // SAFETY: that is this function's contract, and nothing keeps them.
+    /// Its arrays are described truly, and nothing changes them during `'a`.
+    unsafe fn lookup<'a>(&self, table: &'a Table) -> Result<Lookup<'a>> {
+        // SAFETY: that is this function's contract.
         let (ids, offsets, weights) = unsafe {
             (
-                self.ids.slice::<I>("ids")?,
-                self.offsets.slice::<I>("offsets")?,
+                self.ids.integers("ids")?,
+                self.offsets.integers("offsets")?,
                 self.weights.floats("weights")?,
             )
         };
-        Ok(match self.mode()? {
-            Some(mode) => reader.submit(&finish!(
-                Request::pool(table, ids, offsets, mode),
-                self,
-                weights
-            )),
-            None => reader.submit(&finish!(Request::gather(table, ids), self, weights)),
-        }?)
+        let mut lookup = match self.mode()? {
+            Some(mode) => Lookup::pool(table, ids, offsets, mode),
+            None => Lookup::gather(table, ids),
+        };
+        if self.flags & TILEFEED_NO_LAST_OFFSET != 0 {
+            lookup = lookup.without_last_offset();
+        }
+        if self.flags & TILEFEED_HAS_PADDING != 0 {
+            lookup = lookup.padding_id(self.padding_id);
+        }
+        if !weights.is_empty() {
+            lookup = lookup.weights(weights);
+        }
+        Ok(lookup)
     }
 }

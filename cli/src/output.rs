@@ -6,9 +6,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use atomic_write_file::AtomicWriteFile;
-use tilefeed::serve::shard::ShardMap;
-use tilefeed::{Codec, DriveSet, RowFormat, Source, StoreOptions, npy_header};
+use tilefeed::internal::{DriveSet, WholeFile, refuse_store, refuse_table};
+use tilefeed::{Codec, RowFormat, npy_header};
 
 use crate::args::pinned_path;
 
@@ -20,7 +19,7 @@ pub(crate) fn check_path<'a>(
 ) -> Result<()> {
     check_place(path, inputs)?;
     refuse_table(path)?;
-    refuse_store(path)
+    Ok(refuse_store(path)?)
 }
 
 /// As [`check_path`], for a placement and the list of pinned ids beside it.
@@ -37,30 +36,10 @@ pub(crate) fn check_placement_path(path: &Path, inputs: &[&PathBuf]) -> Result<(
     Ok(())
 }
 
-fn refuse_table(path: &Path) -> Result<()> {
-    ensure!(
-        !Source::is_table_file(path),
-        "{}: the output would replace a table file",
-        path.display()
-    );
-    Ok(())
-}
-
 fn is_npy(path: &Path) -> bool {
     let mut magic = [0; 6];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
     read.is_ok() && magic == *b"\x93NUMPY"
-}
-
-fn refuse_store(path: &Path) -> Result<()> {
-    // A stripe, or a damaged store, does not open and is a store all the same.
-    let is_other = !path.is_file() || StoreOptions::new().is_checkpoint(std::path::absolute(path)?);
-    ensure!(
-        is_other && !ShardMap::is_map(path),
-        "{}: the output would replace a store",
-        path.display()
-    );
-    Ok(())
 }
 
 fn check_place<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
@@ -154,16 +133,16 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
 /// An output that has been written, and is thrown away unless it is committed.
 pub(crate) struct Staged<'a> {
     path: &'a Path,
-    file: AtomicWriteFile,
+    file: WholeFile,
 }
 
 impl<'a> Staged<'a> {
     pub(crate) fn new(
         path: &'a Path,
-        write: impl FnOnce(&mut AtomicWriteFile) -> io::Result<()>,
+        write: impl FnOnce(&mut WholeFile) -> io::Result<()>,
     ) -> Result<Self> {
-        AtomicWriteFile::open(resolve(path))
-            .and_then(|mut file| write(&mut file).map(|()| Self { path, file }))
+        WholeFile::stage(path, write)
+            .map(|file| Self { path, file })
             .with_context(|| format!("{}: cannot write", path.display()))
     }
 
@@ -188,7 +167,7 @@ pub(crate) struct NpyWriter {
 }
 
 enum Sink {
-    File(BufWriter<AtomicWriteFile>),
+    File(WholeFile),
     /// A pipe, or a device such as `/dev/null`, which must be written to and never replaced.
     Stream(BufWriter<File>),
 }
@@ -225,9 +204,7 @@ impl NpyWriter {
             if !is_npy(path) {
                 refuse_table(path)?;
             }
-            AtomicWriteFile::open(resolve(path))
-                .map(BufWriter::new)
-                .map(Sink::File)
+            WholeFile::create(path).map(Sink::File)
         };
         let sink = sink.with_context(|| format!("{}: cannot create", path.display()))?;
         let mut writer = Self {
@@ -248,10 +225,7 @@ impl NpyWriter {
 
     pub(crate) fn finish(self) -> Result<()> {
         match self.sink {
-            Sink::File(file) => file
-                .into_inner()
-                .map_err(Into::into)
-                .and_then(AtomicWriteFile::commit),
+            Sink::File(file) => file.commit(),
             Sink::Stream(mut stream) => stream.flush(),
         }
         .with_context(|| format!("{}: cannot write", self.path.display()))

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tilefeed::compute::Usage;
 use tilefeed::plan::QueryLog;
-use tilefeed::serve::{DeviceReader, Pending, Request};
+use tilefeed::serve::{DeviceReader, Pending};
 use tilefeed::{Integers, Lookup, Mode, Reader, Table, Ticket};
 
 /// What to make of each query.
@@ -104,27 +104,35 @@ impl Replay<'_> {
         offsets.clear();
         offsets.extend(bounds.iter().map(|bound| bound - bounds[0]));
         let Some(key_of) = self.log.keys() else {
-            return server.submit(self, ids, offsets);
+            return server.submit(self, ids.into(), offsets);
         };
         keys.clear();
         keys.extend(ids.iter().map(|&id| key_of[id as usize]));
-        server.submit(self, keys.as_slice(), offsets)
+        server.submit(self, keys.as_slice().into(), offsets)
     }
 }
 
-/// What answers batches: a reader alone, or one that pools on a device.
+impl<'a> Replay<'a> {
+    fn lookup(self, ids: Integers<'a>, offsets: &'a [u64]) -> Lookup<'a> {
+        let lookup = match self.pooling.mode {
+            Some(mode) => Lookup::pool(self.table, ids, offsets, mode),
+            None => Lookup::gather(self.table, ids),
+        };
+        (self.pooling.padding_id).map_or(lookup, |id| lookup.padding_id(id))
+    }
+}
+
+/// What answers batches: a reader alone, one that pools on a device, or the ranks of a job.
 pub(crate) trait Server {
     type Ticket;
 
     /// Also returns the length of the result.
-    fn submit<'a, I: Copy + Into<i128>>(
+    fn submit(
         &mut self,
-        replay: Replay<'a>,
-        ids: &'a [I],
-        offsets: &'a [u64],
-    ) -> Result<(Self::Ticket, usize)>
-    where
-        &'a [I]: Into<Integers<'a>>;
+        replay: Replay,
+        ids: Integers,
+        offsets: &[u64],
+    ) -> Result<(Self::Ticket, usize)>;
 
     fn wait(&mut self, ticket: Self::Ticket, values: &mut [f32]) -> Result<()>;
 }
@@ -132,22 +140,13 @@ pub(crate) trait Server {
 impl Server for Reader {
     type Ticket = Ticket;
 
-    fn submit<'a, I: Copy + Into<i128>>(
+    fn submit(
         &mut self,
-        replay: Replay<'a>,
-        ids: &'a [I],
-        offsets: &'a [u64],
-    ) -> Result<(Ticket, usize)>
-    where
-        &'a [I]: Into<Integers<'a>>,
-    {
-        let mut lookup = match replay.pooling.mode {
-            Some(mode) => Lookup::pool(replay.table, ids, offsets, mode),
-            None => Lookup::gather(replay.table, ids),
-        };
-        if let Some(id) = replay.pooling.padding_id {
-            lookup = lookup.padding_id(id);
-        }
+        replay: Replay,
+        ids: Integers,
+        offsets: &[u64],
+    ) -> Result<(Ticket, usize)> {
+        let lookup = replay.lookup(ids, offsets);
         Ok((Reader::submit(self, &lookup)?, lookup.output_len()))
     }
 
@@ -165,23 +164,14 @@ pub(crate) struct OnDevice {
 impl Server for OnDevice {
     type Ticket = Pending;
 
-    fn submit<'a, I: Copy + Into<i128>>(
+    fn submit(
         &mut self,
-        replay: Replay<'a>,
-        ids: &'a [I],
-        offsets: &'a [u64],
-    ) -> Result<(Pending, usize)>
-    where
-        &'a [I]: Into<Integers<'a>>,
-    {
-        let mut request = match replay.pooling.mode {
-            Some(mode) => Request::<I, u64>::pool(replay.table, ids, offsets, mode),
-            None => Request::gather(replay.table, ids),
-        };
-        if let Some(id) = replay.pooling.padding_id {
-            request = request.padding_id(id);
-        }
-        Ok((self.reader.submit(&request)?, request.output_len()))
+        replay: Replay,
+        ids: Integers,
+        offsets: &[u64],
+    ) -> Result<(Pending, usize)> {
+        let lookup = replay.lookup(ids, offsets);
+        Ok((self.reader.submit(&lookup)?, lookup.output_len()))
     }
 
     fn wait(&mut self, pending: Pending, values: &mut [f32]) -> Result<()> {

@@ -52,6 +52,7 @@ pub trait Device: Debug + Send + Sync {
 
     /// Its copy of `rows`, if it [keeps](Self::keep) them where a
     /// [`Collective`](crate::Collective) could search them.
+    #[doc(hidden)]
     fn resident(&self, rows: Rows) -> Option<Resident> {
         let _ = rows;
         None
@@ -71,6 +72,7 @@ pub trait Device: Debug + Send + Sync {
 
     /// Gathers or pools rows that lie in buffers of its [`context`](Self::context). No other
     /// device can take its place, and it never waits for memory that others hold.
+    #[doc(hidden)]
     fn lookup_in_buffers(&self, job: &BufferLookup, output: &mut [f32]) -> Result<Usage, Error> {
         job.check_output(output)?;
         Err(Error::unsupported(
@@ -126,6 +128,15 @@ pub trait Device: Debug + Send + Sync {
         job.check_output(lengths)?;
         Err(Operation::ShortestPaths.missing_on(self.name()))
     }
+}
+
+/// A row that a search of a stored table, or of an index, found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Neighbour {
+    /// Its number, or its key in a table that has keys.
+    pub id: u64,
+    /// How far it is from the query.
+    pub distance: f32,
 }
 
 /// What an operation cost. Usages add up.

@@ -107,7 +107,7 @@ pub enum Fault {
 
 impl Fault {
     /// Whether the same call may succeed a moment later.
-    pub fn is_transient(self) -> bool {
+    pub(crate) fn is_transient(self) -> bool {
         matches!(self, Self::Lost | Self::Timeout | Self::Synchronisation)
     }
 }

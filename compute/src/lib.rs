@@ -56,7 +56,7 @@ pub use tilefeed_cpu::{Codec, Mode, RowFormat, Rows};
 
 pub use crate::buffer_lookup::BufferLookup;
 pub use crate::cpu::Cpu;
-pub use crate::device::{Device, Usage};
+pub use crate::device::{Device, Neighbour, Usage};
 pub use crate::embedding::{Gather, Pool};
 pub use crate::error::{Error, Fault};
 pub use crate::facts::{Class, Facts};

@@ -90,6 +90,7 @@ impl<'a> Bags<'a> {
     ///
     /// If the offsets are empty, decrease or pass the end of the picks; or there are weights, but
     /// not one for each pick or not with [`Mode::Sum`].
+    #[doc(hidden)]
     pub fn check(self, mode: Mode) -> Result<Range<usize>, Error> {
         let covered = self.check_offsets()?;
         self.check_weights(mode)?;

@@ -12,6 +12,7 @@ pub(crate) trait Backend: Sync + core::panic::RefUnwindSafe {
     fn gather(&self, rows: Rows<'_>, picks: &[u32], out: &mut [f32]);
     fn pool(&self, job: Pooling<'_>, out: &mut [f32]);
     /// `codec` is not quantised.
+    #[doc(hidden)]
     fn encode(&self, codec: Codec, values: &[f32], out: &mut [u8]);
 }
 

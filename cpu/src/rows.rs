@@ -115,6 +115,7 @@ impl<'a> Rows<'a> {
     /// # Errors
     ///
     /// If a pick names no row.
+    #[doc(hidden)]
     pub fn check(self, picks: &[u32]) -> Result<(), Error> {
         self.check_picks(picks, 0)
     }

@@ -11,8 +11,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
 
+use tilefeed::internal::DriveSet;
 use tilefeed::serve::shard::ShardMap;
-use tilefeed::{Codec, DriveSet, Layout, RowFormat};
+use tilefeed::{Codec, Layout, RowFormat};
 use tilefeed_compute::driver::Param;
 
 use self::address::{Address, Transport};

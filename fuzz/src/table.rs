@@ -10,7 +10,8 @@
 use std::fs;
 
 use serde_json::Value;
-use tilefeed::{Codec, Lookup, Mode, Packer, Source, SourceOptions, Table, read_npy_ids};
+use tilefeed::internal::read_npy_ids;
+use tilefeed::{Codec, Lookup, Mode, Packer, Source, SourceOptions, Table};
 
 use crate::flags::{Flags, cut};
 use crate::memory::Memory;

@@ -85,6 +85,7 @@ pub fn open(index: usize) -> Result<Gpu, Error> {
 }
 
 /// The name of a device: `zluda`, `zluda:1` and so on.
+#[doc(hidden)]
 pub fn name(index: usize) -> String {
     Vendor::Zluda.name(index)
 }

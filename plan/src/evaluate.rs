@@ -21,7 +21,7 @@ pub struct Evaluation {
     pub page_reads_per_query: f64,
 }
 
-/// Counts the reads that a [`Chooser`] makes for `log`, with each run of `batch` queries as one
+/// Counts the reads that a reader makes for `log`, with each run of `batch` queries as one
 /// request. Pinned rows cost nothing.
 ///
 /// # Errors

@@ -27,7 +27,6 @@ mod options;
 mod placement;
 mod planner;
 mod shard;
-mod staging;
 
 pub use choose::Chooser;
 pub use error::{Error, Location};

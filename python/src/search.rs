@@ -16,7 +16,7 @@ use crate::store::Store;
 #[pyfunction]
 pub(crate) fn devices(py: Python<'_>) -> Vec<(String, String, Option<String>)> {
     let devices = py.detach(tilefeed::devices).into_iter();
-    let describe = |it: tilefeed::Device| (it.name, it.kind.to_string(), it.reason);
+    let describe = |it: tilefeed::DeviceInfo| (it.name, it.kind.to_string(), it.reason);
     devices.map(describe).collect()
 }
 

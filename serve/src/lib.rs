@@ -5,8 +5,8 @@
 //! use std::sync::Arc;
 //!
 //! use tilefeed_compute::{Codec, Cpu, Mode, RowFormat};
-//! use tilefeed_serve::{DeviceReader, Request};
-//! use tilefeed_store::{Packer, Source, Table, npy_header};
+//! use tilefeed_serve::DeviceReader;
+//! use tilefeed_store::{Lookup, Packer, Source, Table, npy_header};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! # let (npy, store) = (folder.path().join("items.npy"), folder.path().join("items.tf"));
@@ -19,7 +19,7 @@
 //! let mut reader = DeviceReader::new(table.reader()?, Arc::new(Cpu::new()));
 //!
 //! let mut pooled = [0.0; 4];
-//! reader.lookup(&Request::pool(&table, &[0, 2, 1], &[0, 2, 3], Mode::Sum), &mut pooled)?;
+//! reader.lookup(&Lookup::pool(&table, &[0, 2, 1], &[0, 2, 3], Mode::Sum), &mut pooled)?;
 //! assert_eq!(pooled, [6.0, 8.0, 3.0, 4.0]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -36,8 +36,8 @@
 mod cache;
 #[cfg(feature = "plugins")]
 mod index;
+mod picks;
 mod reader;
-mod request;
 mod scan;
 pub mod shard;
 mod staging;
@@ -47,8 +47,7 @@ pub use crate::cache::{CacheStats, DeviceCache};
 #[cfg(feature = "plugins")]
 pub use crate::index::index_table;
 pub use crate::reader::{DeviceReader, Pending};
-pub use crate::request::Request;
-pub use crate::scan::{Found, Neighbour, Scan};
+pub use crate::scan::{Found, Scan};
 pub use crate::task::{Form, lookup_task, pinned_lookup_task};
 
 /// Why a lookup or a search failed.
@@ -61,4 +60,8 @@ pub enum Error {
     /// The device could not do its part.
     #[error(transparent)]
     Device(#[from] tilefeed_compute::Error),
+    /// A shard's rank failed to answer, or said why it could not.
+    #[cfg(feature = "mpi")]
+    #[error(transparent)]
+    Remote(#[from] tilefeed_remote::Error),
 }

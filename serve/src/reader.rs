@@ -1,34 +1,35 @@
-//! Reads a request's distinct rows, and hands them to the device.
+//! Reads a lookup's distinct rows, and hands them to the device.
 
 use std::fmt;
 use std::sync::Arc;
 
 use tilefeed_compute::{Device, RowFormat, Usage};
-use tilefeed_store::{Batch, Error as StoreError, Lookup, Output, Reader, Ticket};
+use tilefeed_store::{Batch, Error as StoreError, Flat, Lookup, Output, Reader, Ticket};
 
 use crate::cache::Probe;
-use crate::request::{Distinct, Picks};
+use crate::picks::{Distinct, Picks};
 use crate::staging::Staging;
-use crate::{DeviceCache, Error, Request};
+use crate::{DeviceCache, Error};
 
 /// A [`Reader`] whose rows are pooled on a [`Device`].
 ///
-/// Each distinct row of a request is read once, and crosses the bus as it is stored, from pinned
-/// memory. Submit the next request before waiting for this one, and its reads overlap with the
+/// Each distinct row of a lookup is read once, and crosses the bus as it is stored, from pinned
+/// memory. Submit the next lookup before waiting for this one, and its reads overlap with the
 /// device's work.
 pub struct DeviceReader {
     reader: Reader,
     device: Arc<dyn Device>,
     cache: Option<DeviceCache>,
+    flat: Flat,
     distinct: Distinct,
-    /// Those of finished requests, kept for their memory.
+    /// Those of finished lookups, kept for their memory.
     spare: Vec<Picks>,
     staging: Staging,
 }
 
-/// A request in flight. Give it to [`DeviceReader::wait`] for the result.
+/// A lookup in flight. Give it to [`DeviceReader::wait`] for the result.
 #[derive(Debug)]
-#[must_use = "dropping it cancels the request"]
+#[must_use = "dropping it cancels the lookup"]
 pub struct Pending {
     ticket: Ticket,
     format: RowFormat,
@@ -52,6 +53,7 @@ impl DeviceReader {
             reader,
             device,
             cache: None,
+            flat: Flat::default(),
             distinct: Distinct::default(),
             spare: Vec::new(),
             staging: Staging::default(),
@@ -73,70 +75,57 @@ impl DeviceReader {
         &self.reader
     }
 
-    /// Serves a request into `output`, and blocks until it is done.
+    /// Serves a lookup into `output`, and blocks until it is done.
     ///
     /// # Errors
     /// As [`DeviceReader::submit`] and [`DeviceReader::wait`].
-    pub fn lookup<I, O>(
-        &mut self,
-        request: &Request<I, O>,
-        output: &mut [f32],
-    ) -> Result<Usage, Error>
-    where
-        I: Copy + Into<i128>,
-        O: Copy + TryInto<usize>,
-    {
-        let pending = self.submit(request)?;
+    pub fn lookup(&mut self, lookup: &Lookup, output: &mut [f32]) -> Result<Usage, Error> {
+        let pending = self.submit(lookup)?;
         self.wait(pending, output)
     }
 
-    /// Checks a request, starts its reads, and returns without waiting for them.
+    /// Checks a lookup, starts its reads, and returns without waiting for them.
     ///
     /// # Errors
     /// As [`Reader::submit`].
-    pub fn submit<I, O>(&mut self, request: &Request<I, O>) -> Result<Pending, Error>
-    where
-        I: Copy + Into<i128>,
-        O: Copy + TryInto<usize>,
-    {
-        let mut picks = self.spare.pop().unwrap_or_default();
-        let (table, now) = (request.table, self.cache.as_ref().map(DeviceCache::now));
+    pub fn submit(&mut self, lookup: &Lookup) -> Result<Pending, Error> {
+        let (table, now) = (lookup.table(), self.cache.as_ref().map(DeviceCache::now));
         let version = now.as_ref().map(|(version, _)| version);
         let rows = version.map_or_else(|| Ok(table.rows()), |version| version.rows(table))?;
-        let submitted = picks.fill(request, rows, &mut self.distinct).map(|()| {
-            let (reader, ids) = (&mut self.reader, &self.distinct.rows);
-            if let Some((cache, now)) = self.cache.as_ref().zip(now.clone()) {
-                let asked = (table, request.padding);
-                let (probe, ticket) = Probe::submit(cache, now, reader, asked, ids)?;
-                return Ok((ticket, Some(probe)));
+        lookup.flatten(table.name(), rows, &mut self.flat)?;
+        let mut picks = self.spare.pop().unwrap_or_default();
+        picks.fill(&self.flat, &mut self.distinct);
+
+        let (reader, ids) = (&mut self.reader, &self.distinct.rows);
+        let padding = self.flat.padding.map(u64::cast_signed);
+        let submitted = match self.cache.as_ref().zip(now.clone()) {
+            Some((cache, now)) => Probe::submit(cache, now, reader, (table, padding), ids)
+                .map(|(probe, ticket)| (ticket, Some(probe))),
+            None => {
+                let rows = Lookup::gather(table, ids);
+                let rows = padding.map_or(rows, |id| rows.padding_id(id));
+                reader.submit(&rows).map(|ticket| (ticket, None))
             }
-            let rows = Lookup::gather(table, ids);
-            let rows = request.padding.map_or(rows, |id| rows.padding_id(id));
-            Ok((reader.submit(&rows)?, None))
-        });
-        let (ticket, probe) = match submitted {
-            // The store words the error from the caller's own ids, so that it names their positions.
-            None | Some(Err(StoreError::UnknownKey { .. })) => {
-                let batch = Batch::from(&request.lookup);
-                let refusal = self
-                    .reader
-                    .submit(version.map_or(batch, |it| batch.at(it)))
-                    .err();
-                let changed = || StoreError::Invalid("the table changed meanwhile".to_owned());
-                return Err(refusal.unwrap_or_else(changed).into());
-            }
-            Some(submitted) => submitted?,
         };
+        if let Err(StoreError::UnknownKey { .. }) = submitted {
+            // The store words the error from the caller's own ids, so that it names their positions.
+            let batch = Batch::from(lookup);
+            reader
+                .submit(version.map_or(batch, |it| batch.at(it)))
+                .map(drop)?;
+            return Err(StoreError::Invalid("the table changed meanwhile".to_owned()).into());
+        }
+        let (ticket, probe) = submitted?;
         Ok(Pending {
             ticket,
-            format: request.table.format(),
+            format: table.format(),
             picks,
-            output_len: request.output_len(),
+            output_len: lookup.output_len(),
             probe,
         })
     }
 
-    /// Moves all reads on without blocking, and says whether this request's rows have arrived.
+    /// Moves all reads on without blocking, and says whether this lookup's rows have arrived.
     pub fn poll(&mut self, pending: &Pending) -> bool {
         self.reader.poll(&pending.ticket)
     }

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
-use tilefeed_compute::{Device, Error as DeviceError, Matrix, Metric, Rows, Search, Usage};
+use tilefeed_compute::{
+    Device, Error as DeviceError, Matrix, Metric, Neighbour, Rows, Search, Usage,
+};
 use tilefeed_store::Table;
 
 use crate::Error;
@@ -17,15 +19,6 @@ const OUR_CHUNKS: usize = 2;
 const ALL_CHUNKS: usize = OUR_CHUNKS + 2;
 /// About what each row's id takes in a chunk.
 const ID_BYTES: usize = 32;
-
-/// A row that a [`Scan`] found.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Neighbour {
-    /// Its number, or its key in a table that has keys.
-    pub id: u64,
-    /// How far it is from the query.
-    pub distance: f32,
-}
 
 /// The result of a [`Scan`].
 #[derive(Clone, Debug)]
@@ -41,8 +34,8 @@ pub struct Found {
 /// A [`Search`] of a table of any size. Ties go to the lower id, however the table lies on disk.
 ///
 /// ```
-/// use tilefeed_compute::{Codec, Cpu, Matrix, Metric, RowFormat};
-/// use tilefeed_serve::{Neighbour, Scan};
+/// use tilefeed_compute::{Codec, Cpu, Matrix, Metric, Neighbour, RowFormat};
+/// use tilefeed_serve::Scan;
 /// use tilefeed_store::{Table, npy_header};
 ///
 /// # let folder = tempfile::tempdir()?;

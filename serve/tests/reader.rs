@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tempfile::TempDir;
 use tilefeed_compute::{Codec, Cpu, Device, Error, Mode, Pool, Usage};
-use tilefeed_serve::{DeviceReader, Request};
+use tilefeed_serve::DeviceReader;
 use tilefeed_store::{Keys, Lookup, Table};
 
 const ROWS: u8 = 20;
@@ -69,29 +69,25 @@ fn results_and_errors_are_the_stores_own() {
                     .map(|at| at as f32 - 2.5)
                     .collect();
 
-                let (mut lookup, mut request) = match mode {
-                    None => (Lookup::gather(&table, &ids), Request::gather(&table, &ids)),
-                    Some(mode) => (
-                        Lookup::pool(&table, &ids, &offsets, mode),
-                        Request::pool(&table, &ids, &offsets, mode),
-                    ),
+                let mut lookup = match mode {
+                    None => Lookup::gather(&table, &ids),
+                    Some(mode) => Lookup::pool(&table, &ids, &offsets, mode),
                 };
                 if let Some(id) = padding {
-                    (lookup, request) = (lookup.padding_id(id), request.padding_id(id));
+                    lookup = lookup.padding_id(id);
                 }
                 if !has_end {
-                    (lookup, request) =
-                        (lookup.without_last_offset(), request.without_last_offset());
+                    lookup = lookup.without_last_offset();
                 }
                 if extra_weights.is_some() {
-                    (lookup, request) = (lookup.weights(&weights), request.weights(&weights));
+                    lookup = lookup.weights(&weights);
                 }
 
                 let (store, device) = &mut *readers.lock().unwrap();
                 let mut expected = vec![7.0; lookup.output_len()];
-                let mut actual = vec![7.0; request.output_len()];
+                let mut actual = expected.clone();
                 let refusal = store.lookup(&lookup, &mut expected).err();
-                let error = device.lookup(&request, &mut actual).err();
+                let error = device.lookup(&lookup, &mut actual).err();
                 prop_assert_eq!(error.map(|e| e.to_string()), refusal.map(|e| e.to_string()));
                 prop_assert_eq!(actual, expected);
                 Ok(())
@@ -123,7 +119,7 @@ fn the_device_gets_each_row_once_and_as_stored() {
     let spy = Arc::new(Spy::default());
     let mut reader = DeviceReader::new(table.reader().unwrap(), spy.clone());
     let [first, second] = [[5, 9, 5, 5], [1, 2, 3, 1]].map(|ids| {
-        let request = Request::pool(&table, &ids, &[0, 4], Mode::Sum);
+        let request = Lookup::pool(&table, &ids, &[0, 4], Mode::Sum);
         reader.submit(&request).unwrap()
     });
     while !reader.poll(&second) {}
@@ -134,7 +130,7 @@ fn the_device_gets_each_row_once_and_as_stored() {
         [(Codec::Int8Tbe, 3), (Codec::Int8Tbe, 2)]
     );
 
-    let error = reader.lookup(&Request::gather(&table, &[1]), &mut [0.0; 3]);
+    let error = reader.lookup(&Lookup::gather(&table, &[1]), &mut [0.0; 3]);
     assert_eq!(
         error.unwrap_err().to_string(),
         "device spy cannot gather rows"
@@ -148,7 +144,7 @@ fn padding_gathers_as_positive_zeros_in_every_codec() {
         let mut reader = DeviceReader::new(table.reader().unwrap(), Arc::new(Cpu::on_caller()));
         let mut rows = [7.0; 512];
         reader
-            .lookup(&Request::gather(&table, &[1, 0]).padding_id(-1), &mut rows)
+            .lookup(&Lookup::gather(&table, &[1, 0]).padding_id(-1), &mut rows)
             .unwrap();
         assert!(
             rows[..256].iter().all(|value| value.to_bits() == 0),

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tilefeed_compute::driver::{Context, Staging};
 use tilefeed_compute::queue::Queue;
 use tilefeed_compute::{Codec, Cpu, Device, Error, Gather, Mode, Usage};
-use tilefeed_serve::{DeviceReader, Form, Request, lookup_task, pinned_lookup_task};
+use tilefeed_serve::{DeviceReader, Form, lookup_task, pinned_lookup_task};
 use tilefeed_store::{Lookup, Reader, ReaderOptions, Table};
 
 /// The f16 rows `[1, 2]`, `[3, 4]` and `[5, 6]`.
@@ -127,7 +127,7 @@ fn rows_reach_a_device_from_where_the_store_put_them() -> Result<(), Box<dyn std
     let mut reader = DeviceReader::new(reader, Arc::new(Sender(context.clone())));
     for _ in 0..3 {
         let mut rows = [0.0; 4];
-        let usage = reader.lookup(&Request::gather(&table, &[2, 2]), &mut rows)?;
+        let usage = reader.lookup(&Lookup::gather(&table, &[2, 2]), &mut rows)?;
         assert_eq!((rows, usage.bytes_sent), ([5.0, 6.0, 5.0, 6.0], 4));
     }
     assert_eq!(context.pinned_memory().driver_allocations, 1);

@@ -86,6 +86,7 @@ impl Program {
     }
 
     /// The files on disk that its sources included, directly or not.
+    #[doc(hidden)]
     pub fn included_files(&self) -> &[PathBuf] {
         &self.0.included
     }

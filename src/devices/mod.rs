@@ -26,7 +26,7 @@ pub enum DeviceKind {
 /// A back end, and whether it works in this process.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Device {
+pub struct DeviceInfo {
     /// Its name, such as `uring`, `cpu-avx2` or `cuda:1`.
     pub name: String,
     /// What it does.
@@ -38,7 +38,7 @@ pub struct Device {
     pub facts: Option<tilefeed_compute::Facts>,
 }
 
-impl Device {
+impl DeviceInfo {
     fn new(name: &str, kind: DeviceKind, reason: Option<String>) -> Self {
         // A driver's own words may run over several lines.
         let one_line = |reason: String| reason.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -63,10 +63,10 @@ impl std::fmt::Display for DeviceKind {
 
 /// Tries every back end, by opening and closing it. Those that stand in for one another are listed
 /// best first.
-pub fn devices() -> Vec<Device> {
+pub fn devices() -> Vec<DeviceInfo> {
     let io = tilefeed_block_io::probe().into_iter();
-    let io = io.map(|found| Device::new(found.name, DeviceKind::Io, found.reason));
-    let spdk = Device::new("spdk", DeviceKind::Io, tilefeed_spdk_io::probe().err());
+    let io = io.map(|found| DeviceInfo::new(found.name, DeviceKind::Io, found.reason));
+    let spdk = DeviceInfo::new("spdk", DeviceKind::Io, tilefeed_spdk_io::probe().err());
     io.chain([spdk]).chain(compute_devices()).collect()
 }
 
@@ -77,14 +77,14 @@ fn cpus() -> impl Iterator<Item = (String, Result<Kernels, &'static str>)> {
 }
 
 #[cfg(not(feature = "compute"))]
-fn compute_devices() -> impl Iterator<Item = Device> {
+fn compute_devices() -> impl Iterator<Item = DeviceInfo> {
     let cpus = cpus().map(|(name, kernels)| (name, kernels.err().map(str::to_owned)));
     let others = (kinds::KINDS.iter()).map(|kind| (kind.name.to_owned(), Some(kind.not_built())));
-    (cpus.chain(others)).map(|(name, reason)| Device::new(&name, DeviceKind::Compute, reason))
+    (cpus.chain(others)).map(|(name, reason)| DeviceInfo::new(&name, DeviceKind::Compute, reason))
 }
 
 #[cfg(feature = "compute")]
-fn compute_devices() -> impl Iterator<Item = Device> {
+fn compute_devices() -> impl Iterator<Item = DeviceInfo> {
     let cpus = cpus().filter_map(|(name, _)| backend(&name));
     cpus.chain(backends()).map(|backend| {
         let (facts, reason) = match backend.open().and_then(|opened| opened.facts()) {
@@ -92,9 +92,9 @@ fn compute_devices() -> impl Iterator<Item = Device> {
             Err(tilefeed_compute::Error::Unavailable { reason, .. }) => (None, Some(reason)),
             Err(error) => (None, Some(error.to_string())),
         };
-        Device {
+        DeviceInfo {
             facts,
-            ..Device::new(backend.name(), DeviceKind::Compute, reason)
+            ..DeviceInfo::new(backend.name(), DeviceKind::Compute, reason)
         }
     })
 }

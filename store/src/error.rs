@@ -139,7 +139,8 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     /// For `map_err`: attaches the file and the action to an I/O error.
-    pub(crate) fn io(path: &Path, action: &'static str) -> impl FnOnce(io::Error) -> Self {
+    #[doc(hidden)]
+    pub fn io(path: &Path, action: &'static str) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io {
             path: path.to_owned(),
             action,
@@ -158,7 +159,8 @@ impl Error {
     }
 
     /// For `map_err`: attaches the file to a parser's complaint.
-    pub(crate) fn bad_file(path: &Path) -> impl Fn(String) -> Self {
+    #[doc(hidden)]
+    pub fn bad_file(path: &Path) -> impl Fn(String) -> Self {
         move |cause| Self::BadFile {
             path: path.to_owned(),
             cause,

@@ -53,7 +53,7 @@ mod words;
 
 pub use crate::drives::{DriveSet, DriveStatus};
 pub use crate::engine::{
-    Batch, Completion, Inbox, Integers, Lookup, Output, Reader, ReaderOptions, Stats, Status,
+    Batch, Completion, Flat, Inbox, Integers, Lookup, Output, Reader, ReaderOptions, Stats, Status,
     Ticket,
 };
 pub use crate::error::Error;

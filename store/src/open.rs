@@ -82,7 +82,7 @@ impl StoreOptions {
         self
     }
 
-    /// Opens a packed store, at a path or on a [`DriveSet`](crate::DriveSet), or else a table
+    /// Opens a packed store, at a path or on a `stripe:` or `mirror:` of paths, or else a table
     /// file or checkpoint folder in place.
     ///
     /// Of a store this reads the index, the checksums, the pinned rows and the update log. Of a
@@ -134,6 +134,7 @@ impl StoreOptions {
 
     /// Whether [`StoreOptions::open`] would read `path` in place: whether it is a folder, or a
     /// file that does not begin as a store does.
+    #[doc(hidden)]
     pub fn is_checkpoint(&self, path: impl AsRef<Path>) -> bool {
         let (path, storage) = (path.as_ref(), &self.storage);
         if Site::new(storage, path).is_ok_and(|site| !site.is_set()) {

@@ -19,6 +19,7 @@ pub struct Version {
 
 impl Store {
     /// What a batch that is submitted now would see.
+    #[doc(hidden)]
     pub fn version(&self) -> Version {
         Version {
             store: self.clone(),
@@ -29,6 +30,7 @@ impl Store {
 
 impl Table {
     /// Its place among [`Store::tables`].
+    #[doc(hidden)]
     pub fn number(&self) -> usize {
         self.number
     }

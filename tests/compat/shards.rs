@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use tilefeed::serve::shard::{Error, ShardMap};
-use tilefeed::{Packer, Table};
+use tilefeed::serve::shard::ShardMap;
+use tilefeed::{Error, Packer, Table};
 
 use super::shelf::samples;
 use super::{ITEMS, raise_version, u32_at};

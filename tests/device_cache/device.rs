@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use tilefeed::compute::driver::Context;
-use tilefeed::compute::{BufferLookup, Cpu, Device, Error, Gather, Pool, Usage};
+use tilefeed::compute::{Cpu, Device, Error, Gather, Pool, Usage};
+use tilefeed_compute::BufferLookup;
 
 use crate::driver::{self, Board};
 

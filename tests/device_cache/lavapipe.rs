@@ -5,12 +5,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
+use tilefeed::Lookup;
 use tilefeed::Mode;
 use tilefeed::compute::lease::Priority;
 use tilefeed::compute::{Class, Device, Matrix, Metric, Search};
 use tilefeed::gpu::Gpu;
 use tilefeed::gpu::vulkan::{self, Validation};
-use tilefeed::serve::{DeviceReader, Request};
+use tilefeed::serve::DeviceReader;
 
 use crate::Outcome;
 use crate::shop::{PLAIN, ROW_BYTES, Shop};
@@ -58,7 +59,7 @@ fn threads_see_all_of_a_batch_or_none() -> Outcome {
 fn a_warm_lookup_sends_only_its_picks_and_offsets() -> Outcome {
     on_lavapipe(|[gpu, _]| {
         let (shop, ids) = (Shop::new()?, Vec::from_iter(0..200_u32));
-        let request = Request::pool(&shop.tables[PLAIN], &ids, &[0, 50, 200], Mode::Sum);
+        let request = Lookup::pool(&shop.tables[PLAIN], &ids, &[0, 50, 200], Mode::Sum);
         let sent = |reader: &mut DeviceReader| {
             (reader.lookup(&request, &mut [0.0; 32])).map(|usage| usage.bytes_sent)
         };
@@ -80,7 +81,7 @@ fn the_cache_makes_room_for_lookups_that_it_would_cramp() -> Outcome {
         ledger.set_limits(Some(1 << 20), 0)?;
         let (cache, mut reader) = shop.cached(gpu, 1 << 20)?;
         let mut steps = |ids: &[u32]| {
-            let request = Request::gather(&shop.tables[PLAIN], ids);
+            let request = Lookup::gather(&shop.tables[PLAIN], ids);
             (reader.lookup(&request, &mut [0.0; 300 * 16])).map(|usage| usage.steps)
         };
         assert_eq!(steps(&ids)?, 1);

@@ -9,10 +9,11 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
+use tilefeed::Lookup;
 use tilefeed::Mode;
 use tilefeed::compute::lease::Priority;
 use tilefeed::compute::{Device, Error, Fault};
-use tilefeed::serve::{CacheStats, DeviceReader, Pending, Request};
+use tilefeed::serve::{CacheStats, DeviceReader, Pending};
 
 use crate::Outcome;
 use crate::device::StandIn;
@@ -98,13 +99,13 @@ pub(crate) fn play(
                 let ids = Vec::from_iter((0..count).map(|_| skewed_id(random, shift)));
                 let offsets = [0, count / 3, count / 3, count];
                 let weights = Vec::from_iter(ids.iter().map(|_| random.random_range(-2.0..2.0)));
-                let pool = |mode| Request::pool(&shop.tables[table], &ids, &offsets, mode);
+                let pool = |mode| Lookup::pool(&shop.tables[table], &ids, &offsets, mode);
                 let kind = random.random_range(0..6);
                 let mut request = match kind {
                     0 => pool(Mode::Sum).weights(&weights),
                     1 => pool(Mode::Mean),
                     2 => pool(Mode::Max),
-                    _ => Request::gather(&shop.tables[table], &ids),
+                    _ => Lookup::gather(&shop.tables[table], &ids),
                 };
                 let padding = random.random_bool(0.3).then(|| skewed_id(random, shift));
                 if let Some(id) = padding {

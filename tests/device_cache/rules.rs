@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use tilefeed::Lookup;
 use tilefeed::Metrics;
 use tilefeed::compute::lease::Priority;
 use tilefeed::compute::{Backend, Cpu, Device, Error, Family, Fault, Registry};
-use tilefeed::serve::{DeviceCache, DeviceReader, Request};
+use tilefeed::serve::{DeviceCache, DeviceReader};
 
 use crate::Outcome;
 use crate::device::StandIn;
@@ -109,7 +110,7 @@ fn neither_padding_nor_the_default_row_outstays_its_request() -> Outcome {
     let Bench {
         shop, mut reader, ..
     } = Bench::new()?;
-    let padded = Request::gather(&shop.tables[PLAIN], &[5, 6]).padding_id(5);
+    let padded = Lookup::gather(&shop.tables[PLAIN], &[5, 6]).padding_id(5);
     for _ in 0..2 {
         let mut rows = [7.0; 32];
         reader.lookup(&padded, &mut rows)?;
@@ -129,7 +130,7 @@ fn neither_padding_nor_the_default_row_outstays_its_request() -> Outcome {
 fn a_request_in_flight_holds_no_memory_and_keeps_its_version() -> Outcome {
     let mut bench = Bench::new()?;
     bench.rows_sent_for(0..4)?;
-    let request = Request::gather(&bench.shop.tables[PLAIN], &[1, 2, 9]);
+    let request = Lookup::gather(&bench.shop.tables[PLAIN], &[1, 2, 9]);
     let pending = bench.reader.submit(&request)?;
 
     let mut writer = bench.shop.store.writer()?;
@@ -266,7 +267,7 @@ fn mistakes_are_refused_with_their_cause() -> Outcome {
         assert!(outcome.unwrap_err().to_string().contains("does not belong"));
     }
     bench.rows_sent_for(0..4)?;
-    let request = Request::gather(&bench.shop.tables[PLAIN], &[1]);
+    let request = Lookup::gather(&bench.shop.tables[PLAIN], &[1]);
     assert!(bench.reader.lookup(&request, &mut [0.0; 3]).is_err());
     assert_eq!(bench.rows_sent_for(0..4)?, 0);
     Ok(())

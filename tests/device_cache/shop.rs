@@ -5,8 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use tempfile::TempDir;
 use tilefeed::compute::Device;
-use tilefeed::serve::{DeviceCache, DeviceReader, Request};
-use tilefeed::{Codec, Keys, Packer, RowFormat, Source, Store, Table, Update, Writer, npy_header};
+use tilefeed::serve::{DeviceCache, DeviceReader};
+use tilefeed::{
+    Codec, Keys, Lookup, Packer, RowFormat, Source, Store, Table, Update, Writer, npy_header,
+};
 
 pub(crate) const ROWS: u16 = 300;
 /// The tables. The first two have one format, and the rows of the third are not whole words.
@@ -105,7 +107,7 @@ impl Shop {
         table: usize,
         ids: &[u64],
     ) -> Result<Vec<f32>> {
-        let request = Request::gather(&self.tables[table], ids);
+        let request = Lookup::gather(&self.tables[table], ids);
         let mut rows = vec![f32::NAN; request.output_len()];
         reader.lookup(&request, &mut rows)?;
         Ok(numbers(table, &rows))

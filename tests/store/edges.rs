@@ -83,7 +83,7 @@ mod on_devices {
     use std::sync::Arc;
 
     use tilefeed::compute::{Cpu, Device};
-    use tilefeed::serve::{DeviceReader, Request};
+    use tilefeed::serve::DeviceReader;
 
     use super::*;
 
@@ -92,19 +92,12 @@ mod on_devices {
             let reader = DeviceReader::new(table.reader().unwrap(), Arc::clone(device));
             let (table, mut reader) = (table.clone(), reader);
             move |(ids, bags): Ask| {
-                let mut out = Vec::new();
-                let done = match bags {
-                    None => {
-                        let request = Request::gather(&table, ids);
-                        out.resize(request.output_len(), f32::NAN);
-                        reader.lookup(&request, &mut out)
-                    }
-                    Some((offsets, mode)) => {
-                        let request = Request::pool(&table, ids, offsets, mode);
-                        out.resize(request.output_len(), f32::NAN);
-                        reader.lookup(&request, &mut out)
-                    }
+                let lookup = match bags {
+                    None => Lookup::gather(&table, ids),
+                    Some((offsets, mode)) => Lookup::pool(&table, ids, offsets, mode),
                 };
+                let mut out = vec![f32::NAN; lookup.output_len()];
+                let done = reader.lookup(&lookup, &mut out);
                 done.map(|_| out).map_err(|error| error.to_string())
             }
         });

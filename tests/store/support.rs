@@ -24,7 +24,7 @@ pub(crate) fn folder() -> TempDir {
 
 /// The back ends that this machine allows. CI refuses to do without any.
 pub(crate) fn backends() -> Vec<Backend> {
-    let usable = |found: tilefeed::io::Availability| match found.reason {
+    let usable = |found: tilefeed_block_io::Availability| match found.reason {
         None => Some(found.name.parse().unwrap()),
         Some(reason) => {
             assert!(
@@ -39,7 +39,7 @@ pub(crate) fn backends() -> Vec<Backend> {
             None
         }
     };
-    tilefeed::io::probe()
+    tilefeed_block_io::probe()
         .into_iter()
         .filter_map(usable)
         .collect()

@@ -66,6 +66,10 @@ impl Draft {
         self.temporary.as_ref().unwrap_or(&self.target)
     }
 
+    pub(super) fn target(&self) -> &Path {
+        &self.target
+    }
+
     pub(super) fn publish(&self, file: &File) -> io::Result<()> {
         if self.spent.swap(true, Ordering::Relaxed) {
             return Err(invalid("a file can be published only once"));

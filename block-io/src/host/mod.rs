@@ -14,6 +14,7 @@ mod queue;
 mod transfer;
 #[cfg(target_os = "linux")]
 mod uring;
+mod whole;
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -24,6 +25,7 @@ use std::{fmt, fs, io};
 
 use self::file::HostFile;
 use self::queue::HostQueue;
+pub use self::whole::WholeFile;
 use crate::error::invalid;
 use crate::{ALIGNMENT, File, Queue, QueueOptions, Storage};
 

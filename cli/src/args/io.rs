@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
+use tilefeed::internal::DriveSet;
 use tilefeed::io::{Backend, Host, Storage};
 use tilefeed::spdk::{self, Spdk, SpdkOptions};
-use tilefeed::{DriveSet, Store, StoreOptions};
+use tilefeed::{Store, StoreOptions};
 
 use super::{number, size};
 use crate::output::resolve;

@@ -101,7 +101,7 @@ impl Opening {
 /// Reads 64-bit ids from a `.npy` file, or from text in which they are set apart as in a log.
 pub(crate) fn read_ids(path: &Path) -> Result<Vec<u64>> {
     if path.extension().is_some_and(|extension| extension == "npy") {
-        return Ok(tilefeed::read_npy_ids(path)?);
+        return Ok(tilefeed::internal::read_npy_ids(path)?);
     }
     let log = LogOptions::new().ids(Ids::Keys).read(path)?;
     log.doubts().for_each(crate::ui::warn);

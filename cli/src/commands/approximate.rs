@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use tilefeed::Table;
-use tilefeed::compute::plugin::{Candidate, Index};
-use tilefeed::compute::{Matrix, Metric};
-use tilefeed::serve::{Neighbour, index_table};
+use tilefeed::compute::plugin::Index;
+use tilefeed::compute::{Matrix, Metric, Neighbour};
+use tilefeed::serve::index_table;
 
 use super::devices::{Choice, Chosen};
 use crate::ui::{self, Bar, count};
@@ -52,8 +52,6 @@ impl Indexed {
     }
 
     pub(super) fn search(&self, queries: Matrix, k: usize) -> Result<Vec<Vec<Neighbour>>> {
-        let neighbour = |Candidate { id, distance }| Neighbour { id, distance };
-        let lists = self.index.search(queries, k, "")?.into_iter();
-        Ok((lists.map(|list| list.into_iter().map(neighbour).collect())).collect())
+        Ok(self.index.search(queries, k, "")?)
     }
 }

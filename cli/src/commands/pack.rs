@@ -62,7 +62,7 @@ pub(crate) struct Pack {
     )]
     default_row: Vec<f32>,
     /// Leave SOURCE where it is, and write only replica pages, for `--replicas`. --replicate is
-    /// their budget [default: 0.15]
+    /// their budget, and 0.15 if it is left out
     #[arg(long, requires = "log", conflicts_with_all = ["dtype", "keys", "pin"])]
     keep_order: bool,
     /// Split the table for N ranks, so that queries like those of --log touch few of them. STORE

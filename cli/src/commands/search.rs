@@ -10,11 +10,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
-use tilefeed::compute::{GroupStatus, Matrix, Metric, NO_ID};
+use tilefeed::compute::{GroupStatus, Matrix, Metric, NO_ID, Neighbour};
+use tilefeed::internal::read_npy_vectors;
+use tilefeed::serve::Scan;
 #[cfg(feature = "mpi")]
 use tilefeed::serve::shard::{Shard, ShardMap};
-use tilefeed::serve::{Neighbour, Scan};
-use tilefeed::{Lookup, Table, read_npy_vectors};
+use tilefeed::{Lookup, Table};
 
 use super::approximate::Indexed;
 use super::devices::{Choice, Chosen};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -210,9 +210,7 @@ impl Sim {
             staged.push(Staged::new(path, |file| file.write_all(bytes))?);
         }
         if let Some(path) = &self.trace {
-            staged.push(Staged::new(path, |file| {
-                profile.write_trace(BufWriter::new(file))
-            })?);
+            staged.push(Staged::new(path, |file| profile.write_trace(file))?);
             if profile.is_truncated() {
                 ui::warn("the trace stops after its first million spans");
             }

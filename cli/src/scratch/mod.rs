@@ -13,9 +13,10 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
+use tilefeed::internal::DriveSet;
 use tilefeed::io::Storage;
 use tilefeed::plan::Placement;
-use tilefeed::{DriveSet, Error, Packed, Packer, Store, StoreOptions};
+use tilefeed::{Error, Packed, Packer, Store, StoreOptions};
 
 pub(crate) use self::table::Synthetic;
 use crate::args::{Io, advise};

@@ -120,39 +120,24 @@ pub(crate) struct Asker {
 impl Server for Asker {
     type Ticket = Pending;
 
-    fn submit<'a, I: Copy + Into<i128>>(
+    fn submit(
         &mut self,
-        replay: Replay<'a>,
-        ids: &'a [I],
-        offsets: &'a [u64],
-    ) -> Result<(Pending, usize)>
-    where
-        &'a [I]: Into<Integers<'a>>,
-    {
-        let padding_id = replay.pooling.padding_id;
-        let pending = match replay.pooling.mode {
-            Some(mode) => self.ask(Request::pool(ids, offsets, mode), padding_id),
-            None => self.ask(Request::gather(ids), padding_id),
-        }?;
-        self.ids += ids.len() as u64;
+        replay: Replay,
+        ids: Integers,
+        offsets: &[u64],
+    ) -> Result<(Pending, usize)> {
+        let request = match replay.pooling.mode {
+            Some(mode) => Request::pool(ids, offsets, mode),
+            None => Request::gather(ids),
+        };
+        let request = (replay.pooling.padding_id).map_or(request, |id| request.padding_id(id));
+        let pending = (self.table).submit(&request.pool_on_owners(self.pool_on_owners))?;
+        self.ids += offsets[offsets.len() - 1];
         let len = pending.output_len();
         Ok((pending, len))
     }
 
     fn wait(&mut self, pending: Pending, values: &mut [f32]) -> Result<()> {
         Ok(pending.wait(values)?)
-    }
-}
-
-impl Asker {
-    fn ask(
-        &self,
-        request: Request<impl Copy + Into<i128>, impl Copy + Into<i128>>,
-        padding_id: Option<i64>,
-    ) -> Result<Pending> {
-        let request = padding_id.into_iter().fold(request, Request::padding_id);
-        Ok(self
-            .table
-            .submit(&request.pool_on_owners(self.pool_on_owners))?)
     }
 }

@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use tilefeed::internal::DriveSet;
 use tilefeed::plan::{QueryLog, shard};
 use tilefeed::serve::shard::ShardMap;
-use tilefeed::{DriveSet, Packer, Source};
+use tilefeed::{Packer, Source};
 
 use crate::args::{Placing, advise};
 use crate::report::Report;

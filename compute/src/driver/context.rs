@@ -231,6 +231,7 @@ impl Context {
     }
 
     /// Starts both [`MemoryUse::peak_bytes`] again from what is in use.
+    #[doc(hidden)]
     pub fn reset_peaks(&self) {
         self.reap();
         self.0.device_memory.reset_peak();

@@ -48,6 +48,7 @@ impl Scalar {
 
 /// An argument of a launch. Make one with `into`, from a `&Buffer` or a number.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Arg<'a> {
     /// Device memory.
     Buffer(&'a Buffer),

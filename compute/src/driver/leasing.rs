@@ -155,6 +155,7 @@ impl Context {
     ///
     /// # Errors
     /// Those of `work`.
+    #[doc(hidden)]
     pub fn try_operate<T>(&self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
         self.reap();
         let allowance = self.in_attempt(|it| it.allowance.clone()).flatten();

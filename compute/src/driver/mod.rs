@@ -10,7 +10,6 @@
 //! | Stay within the device's budget | [`Context::ledger`], [`Context::operate`] |
 //! | Copy and launch, in order | [`Stream`] |
 //! | Order two streams, wait, or time work | [`Event`] |
-//! | Pass more data through the device than it holds | [`Staging`] |
 //! | Use an engine's own stream or memory | [`Context::adopt_stream`], [`Context::adopt_memory`] |
 //!
 //! # Who owns memory in flight
@@ -42,5 +41,6 @@ pub use self::event::Event;
 pub use self::interface::{Argument, Driver, Region};
 pub use self::kernel::{Arg, Grid, Kernel, Param, Scalar};
 pub use self::memory::{Buffer, Pinned};
+#[doc(hidden)]
 pub use self::staging::{Staging, Step};
 pub use self::stream::{Held, Stream};

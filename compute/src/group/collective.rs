@@ -9,12 +9,15 @@ use crate::{Error, Search, Usage};
 pub type Resident = Box<dyn Any + Send + Sync>;
 
 /// A way for devices to pass their lists straight to one of them, such as NCCL.
+///
+/// Only tilefeed's own back ends implement it.
 pub trait Collective: Debug + Send + Sync {
     /// Does `job`, whose table is the rows of `shards` in order. The outputs have been checked.
     ///
     /// # Errors
     /// If it cannot join these devices, or it or one of them fails. It gives up rather than wait
     /// for ever. The [`Group`](crate::Group) then searches again, and merges on the host.
+    #[doc(hidden)]
     fn search(
         &self,
         shards: &[Resident],
@@ -24,6 +27,7 @@ pub trait Collective: Debug + Send + Sync {
     ) -> Result<Usage, Error>;
 
     /// Lets go of the devices, because one of them was lost.
+    #[doc(hidden)]
     fn disconnect(&self);
 }
 

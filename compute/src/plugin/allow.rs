@@ -12,6 +12,7 @@ use super::{Library, Plugin, Refusal, image};
 use crate::{Backend, Cpu};
 
 const VARIABLE: &str = "TILEFEED_PLUGINS";
+const DEVICE_MEMORY_BYTES: u64 = 1 << 30;
 
 /// The plugins that may load, and the keys that may sign them. It starts with none of either.
 ///
@@ -30,14 +31,11 @@ pub struct AllowList {
 }
 
 /// An entry of an [`AllowList`].
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Allowed {
     path: PathBuf,
-    #[serde(default)]
     pub(super) settings: String,
-    #[serde(default = "default_device_memory_bytes")]
     pub(super) device_memory_bytes: u64,
     pub(super) priority: Option<i32>,
 }
@@ -66,11 +64,17 @@ struct Document {
     #[serde(default)]
     keys: Vec<String>,
     #[serde(default)]
-    plugins: BTreeMap<String, Allowed>,
+    plugins: BTreeMap<String, Entry>,
 }
 
-fn default_device_memory_bytes() -> u64 {
-    1 << 30
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    path: PathBuf,
+    #[serde(default)]
+    settings: String,
+    device_memory_bytes: Option<u64>,
+    priority: Option<i32>,
 }
 
 impl Allowed {
@@ -79,7 +83,7 @@ impl Allowed {
         Self {
             path: path.into(),
             settings: String::new(),
-            device_memory_bytes: default_device_memory_bytes(),
+            device_memory_bytes: DEVICE_MEMORY_BYTES,
             priority: None,
         }
     }
@@ -200,8 +204,13 @@ impl Document {
     fn into_list(self, folder: &Path) -> Result<AllowList, ListError> {
         let list = (self.keys.iter()).try_fold(AllowList::new(), |list, key| list.trust(key))?;
         (self.plugins.into_iter()).try_fold(list, |list, (name, plugin)| {
-            let path = folder.join(plugin.path);
-            list.allow(&name, Allowed { path, ..plugin })
+            let allowed = Allowed {
+                path: folder.join(plugin.path),
+                settings: plugin.settings,
+                device_memory_bytes: plugin.device_memory_bytes.unwrap_or(DEVICE_MEMORY_BYTES),
+                priority: plugin.priority,
+            };
+            list.allow(&name, allowed)
         })
     }
 }

@@ -15,21 +15,12 @@ use super::abi::{self, Call, Handle};
 use super::answers::{Lists, status};
 use super::arguments::{self, Settings, c_string, lists, matrix};
 use super::library::Indexes;
-use crate::{Device, Error, Fault, Matrix, Metric, Rows};
+use crate::{Device, Error, Fault, Matrix, Metric, Neighbour, Rows};
 
 /// How much [`Index::add`] decodes at a time.
 const PIECE_VALUES: usize = 4 << 20;
 /// No distance between two vectors with smaller sums of squares overflows.
 const MOST_SQUARES: f32 = 1e37;
-
-/// A row that an [`Index`] found.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Candidate {
-    /// The id that it was added with.
-    pub id: u64,
-    /// How far it is from the query.
-    pub distance: f32,
-}
 
 /// Rows in a plugin's index, whose search may miss some of the nearest.
 ///
@@ -126,6 +117,7 @@ impl Index {
 
     /// The numbers of the rows to train it on, out of `rows`: a random sample in rising order, which
     /// is the same each time.
+    #[doc(hidden)]
     pub fn sample_of(&self, rows: usize) -> Vec<usize> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
         let mut picks = sample(&mut random, rows, self.training_rows.min(rows)).into_vec();
@@ -195,7 +187,7 @@ impl Index {
         queries: Matrix,
         k: usize,
         settings: &str,
-    ) -> Result<Vec<Vec<Candidate>>, Error> {
+    ) -> Result<Vec<Vec<Neighbour>>, Error> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let (query, row) = (queries.width(), self.width);
         if query != row {
@@ -236,7 +228,7 @@ impl Index {
                 let id = self.ids[usize::try_from(at).ok()?];
                 // The sum turns -0 into +0.
                 let distance = distance + 0.0;
-                Some(Candidate { id, distance })
+                Some(Neighbour { id, distance })
             }));
             list.sort_by(|a, b| a.distance.total_cmp(&b.distance).then(a.id.cmp(&b.id)));
         }

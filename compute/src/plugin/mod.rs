@@ -35,7 +35,7 @@ use std::sync::Arc;
 
 pub use self::allow::{AllowList, Allowed, ListError};
 pub use self::device::PluginDevice;
-pub use self::index::{Candidate, Index};
+pub use self::index::Index;
 use self::library::Library;
 pub use self::refusal::Refusal;
 use crate::lease::Lease;

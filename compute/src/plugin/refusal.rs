@@ -50,6 +50,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// The [`Error::Unavailable`] of the plugin `name`.
+    #[doc(hidden)]
     pub fn of(&self, name: &str) -> Error {
         Error::unavailable(name, format!("the plugin is refused: {self}"))
     }

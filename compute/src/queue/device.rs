@@ -74,7 +74,7 @@ impl Queue {
     }
 
     /// Like [`submit`](Self::submit), and also depends on `input`, whose result `work` takes.
-    pub fn submit_with<I: Send + 'static, T: Send + 'static>(
+    fn submit_with<I: Send + 'static, T: Send + 'static>(
         &self,
         after: &[&Event],
         input: Task<I>,

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use tilefeed_compute::Neighbour;
 use tilefeed_compute::lease::{Ledger, Priority};
-use tilefeed_compute::plugin::Candidate;
 use tilefeed_compute::{
     Codec, Cpu, Device, Error, Fault, Matrix, Metric, Operation, Registry, RowFormat, Rows, Search,
     parity,
@@ -98,7 +98,7 @@ fn an_index_takes_pieces_in_any_codec_and_answers_with_their_ids() {
     index.add(&[7], one.unwrap()).unwrap();
     assert_eq!(index.left_out(), 2);
     let all = [(7, 1.0), (u64::MAX, 1.0), (13, 16.0)];
-    let all = all.map(|(id, distance)| Candidate { id, distance });
+    let all = all.map(|(id, distance)| Neighbour { id, distance });
     let found = index.search(column(&[f32::NAN, 0.0]), usize::MAX, "");
     assert_eq!(found.unwrap(), [&[][..], &all]);
     assert_says(index.search(wide, 1, ""), "a query has 2 values");

@@ -70,6 +70,7 @@ pub enum Codec {
 impl Codec {
     /// Every kind of codec, and every kind of scale in one FP8 type or the other: what the tests of
     /// a device should cover. All of them take rows of 256 values.
+    #[doc(hidden)]
     pub fn samples() -> impl Iterator<Item = Self> {
         const SAMPLES: &[Codec] = &[
             Codec::F32,

@@ -66,6 +66,7 @@ pub enum ScaleType {
 
 impl ScaleType {
     /// The size of one scale.
+    #[doc(hidden)]
     pub const fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
@@ -75,6 +76,7 @@ impl ScaleType {
     }
 
     /// The scales in `bytes`. Any bytes left over are ignored.
+    #[doc(hidden)]
     pub fn decode(self, bytes: &[u8]) -> impl Iterator<Item = f32> {
         (0..bytes.len() / self.bytes()).map(move |index| self.at(bytes, index))
     }

@@ -217,6 +217,7 @@ impl Inbox {
     ///
     /// # Errors
     /// If the rows are misaligned for those, or not a whole number of them.
+    #[doc(hidden)]
     pub fn fill_values<V: bytemuck::Pod, T>(
         &self,
         write: impl FnOnce(&mut [V]) -> T,

@@ -76,6 +76,7 @@ pub fn open(index: usize) -> Result<Gpu, Error> {
 }
 
 /// The name of a device: `cuda`, `cuda:1` and so on.
+#[doc(hidden)]
 pub fn name(index: usize) -> String {
     Vendor::Cuda.name(index)
 }

@@ -66,6 +66,7 @@ pub fn open(index: usize) -> Result<Gpu, Error> {
 }
 
 /// The name of a device: `hip`, `hip:1` and so on.
+#[doc(hidden)]
 pub fn name(index: usize) -> String {
     Vendor::Hip.name(index)
 }

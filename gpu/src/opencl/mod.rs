@@ -68,6 +68,7 @@ mod llvm {
 }
 
 /// The name of a device: `opencl`, `opencl:1` and so on.
+#[doc(hidden)]
 pub fn name(index: usize) -> String {
     crate::numbered("opencl", index)
 }

@@ -58,6 +58,7 @@ pub use self::pipeline::{load, sha256};
 use crate::Gpu;
 
 /// The name of a device: `vulkan`, `vulkan:1` and so on.
+#[doc(hidden)]
 pub fn name(index: usize) -> String {
     crate::numbered("vulkan", index)
 }

@@ -59,6 +59,7 @@ pub use self::pipeline::load;
 use crate::Gpu;
 
 /// The name of a device: `wgpu`, `wgpu:1` and so on.
+#[doc(hidden)]
 pub fn name(index: usize) -> String {
     crate::numbered("wgpu", index)
 }

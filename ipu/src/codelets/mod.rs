@@ -11,6 +11,7 @@ use alloc::format;
 use alloc::string::String;
 
 use tilefeed_core::{Join, Start};
+#[doc(hidden)]
 pub use tilefeed_cpu::{Codec, Mode, RowFormat};
 
 pub use self::gather::gather;

@@ -3,9 +3,10 @@
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
+use tilefeed_block_io::WholeFile;
+
 use super::builder::{Builder, Value};
 use super::{LogFormat, LogOptions, QueryLog};
-use crate::staging::stage;
 use crate::{Error, Location, index, memory};
 
 /// `file_bytes` is `None` for a pipe. Either way, memory grows only as data arrives.
@@ -102,7 +103,7 @@ pub(super) fn convert(log: QueryLog, path: &Path, options: &LogOptions) -> Resul
 }
 
 pub(super) fn write(log: &QueryLog, path: &Path) -> io::Result<()> {
-    let staged = stage(path, |out| {
+    let staged = WholeFile::stage(path, |out| {
         for word in [log.len() as u64, log.rows].iter().chain(&log.offsets) {
             out.write_all(&word.to_le_bytes())?;
         }

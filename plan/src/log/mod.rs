@@ -96,22 +96,9 @@ impl QueryLog {
         LogOptions::new().rows(rows).read(path)
     }
 
-    /// As [`read`](Self::read), for a file whose form is known. That settles whether a first line
-    /// of four numbers is a query or a header.
-    ///
-    /// # Errors
-    ///
-    /// Also if the file is not in that form.
-    pub fn read_as(
-        path: impl AsRef<Path>,
-        rows: Option<u64>,
-        format: LogFormat,
-    ) -> Result<Self, Error> {
-        LogOptions::new().rows(rows).format(format).read(path)
-    }
-
     /// Whether this plain log starts with what could be the header of a MaxEmbed log that was cut
     /// short.
+    #[doc(hidden)]
     pub fn resembles_maxembed(&self) -> bool {
         self.format == LogFormat::Plain && !self.is_empty() && maxembed::resembles(self)
     }
@@ -260,6 +247,7 @@ impl QueryLog {
     ///
     /// If it is over 2^25, and over 16 for each id of the log. The ids are then likelier hashes,
     /// and a placement would take gigabytes.
+    #[doc(hidden)]
     pub fn plausible_rows(&self) -> Result<u64, Error> {
         let (rows, ids) = (self.rows, self.ids.len() as u64);
         if rows <= (16 * ids).max(1 << 25) {

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use tilefeed_block_io::WholeFile;
 
 use super::input::{self, Contents, Lines, Sample};
 use super::records::{Delimiter, Records};
 use super::{json, word};
-use crate::staging::{Staged, stage};
 use crate::{Error, Location, memory};
 
 /// What a header may call the column of rows. `id` is as often a name.
@@ -178,7 +178,7 @@ impl Vocabulary {
     /// If the file cannot be written. No partial file is left.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
-        let staged = stage(path, |out| {
+        let staged = WholeFile::stage(path, |out| {
             out.write_all(b"row\tname\n")?;
             self.iter().try_for_each(|(name, row)| {
                 write!(out, "{row}\t")?;
@@ -192,7 +192,7 @@ impl Vocabulary {
             })
         });
         staged
-            .and_then(Staged::commit)
+            .and_then(WholeFile::commit)
             .map_err(Error::writing(path))
     }
 

@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
+use tilefeed_block_io::WholeFile;
+
 use super::{MAX_COPIES, Placement};
-use crate::staging::stage;
-use crate::{Error, Location, LogFormat, QueryLog, index, memory, narrow};
+use crate::{Error, Location, LogFormat, LogOptions, QueryLog, index, memory, narrow};
 
 fn pinned_path(path: &Path) -> PathBuf {
     path.with_added_extension("pinned")
@@ -77,7 +78,11 @@ fn words(input: &mut impl Read, count: usize) -> io::Result<Vec<u32>> {
 
 fn read_pinned(path: &Path, rows: u64) -> Result<Vec<u32>, Error> {
     use io::ErrorKind::{InvalidFilename, NotFound};
-    match QueryLog::read_as(path, Some(rows), LogFormat::Plain) {
+    match LogOptions::new()
+        .rows(rows)
+        .format(LogFormat::Plain)
+        .read(path)
+    {
         Err(Error::Io { cause, .. }) if matches!(cause.kind(), NotFound | InvalidFilename) => {
             Ok(Vec::new())
         }
@@ -87,7 +92,7 @@ fn read_pinned(path: &Path, rows: u64) -> Result<Vec<u32>, Error> {
 
 pub(super) fn write(placement: &Placement, path: &Path) -> Result<(), Error> {
     let pinned_path = pinned_path(path);
-    let pages = stage(path, |out| {
+    let mut pages = WholeFile::stage(path, |out| {
         out.write_all(&u64::from(placement.rows()).to_le_bytes())?;
         out.write_all(&(placement.copies.len() as u64).to_le_bytes())?;
         let firsts = placement.starts.windows(2).map(|span| span[0]);
@@ -96,9 +101,9 @@ pub(super) fn write(placement: &Placement, path: &Path) -> Result<(), Error> {
         words.try_for_each(|word| out.write_all(&word.to_le_bytes()))
     })
     .map_err(Error::writing(path))?;
-    let pinned = (!placement.pinned.is_empty())
+    let mut pinned = (!placement.pinned.is_empty())
         .then(|| {
-            stage(&pinned_path, |out| {
+            WholeFile::stage(&pinned_path, |out| {
                 placement
                     .pinned
                     .iter()
@@ -111,10 +116,12 @@ pub(super) fn write(placement: &Placement, path: &Path) -> Result<(), Error> {
     // Two files cannot change at once. In this order a crash may leave a placement without its
     // list, which gives the same rows, but never with another placement's.
     let old_list = match &pinned {
-        Some(staged) => staged.target(),
-        None => &pinned_path,
+        Some(staged) => staged.target().to_owned(),
+        None => pinned_path.clone(),
     };
     if old_list.is_symlink() || old_list.exists() {
+        pages = pages.sync().map_err(Error::writing(path))?;
+        pinned = (pinned.map(WholeFile::sync).transpose()).map_err(Error::writing(&pinned_path))?;
         fs::remove_file(old_list).map_err(Error::writing(&pinned_path))?;
     }
     pages.commit().map_err(Error::writing(path))?;

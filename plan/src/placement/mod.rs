@@ -152,6 +152,7 @@ impl Placement {
     }
 
     /// The highest home page number plus one. Later pages hold only replicas.
+    #[doc(hidden)]
     pub fn home_pages(&self) -> u32 {
         self.home_pages
     }
@@ -178,6 +179,7 @@ impl Placement {
     }
 
     /// The most rows on one page.
+    #[doc(hidden)]
     pub fn widest_page(&self) -> u32 {
         self.widest_page
     }

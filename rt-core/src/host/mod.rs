@@ -35,6 +35,7 @@ use std::{fmt, sync::Arc};
 
 pub use cpus::available_cpus;
 pub use process::Process;
+#[doc(hidden)]
 pub use thread::Thread;
 pub use threads::Threads;
 

@@ -13,7 +13,7 @@ use tracing::{debug, warn};
 use super::shelf::Key;
 use super::{DeviceCache, REST_LOOKUPS};
 use crate::Error;
-use crate::request::Picks;
+use crate::picks::Picks;
 
 /// A request that is cut into more steps than this is worth some of the cache's memory.
 const CRAMPED_STEPS: u64 = 8;

@@ -1,4 +1,4 @@
-//! The file that says which shard holds each row. `docs/remote.md` gives its format.
+//! The file that says which shard holds each row. `docs/store-format.md` gives its format.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -37,10 +37,10 @@ impl ShardMap {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if !starts_with_magic(path).map_err(Error::io(path, "read"))? {
-            return Err(Error::bad_file(path, "is not a map of shards"));
+            return Err(Error::bad_file(path)("is not a map of shards".to_owned()));
         }
         let bytes = fs::read(path).map_err(Error::io(path, "read"))?;
-        Self::decode(path, &bytes).map_err(|cause| Error::bad_file(path, cause))
+        Self::decode(path, &bytes).map_err(Error::bad_file(path))
     }
 
     /// Whether the file at `path` is meant to be a map, sound or not.

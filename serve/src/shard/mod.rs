@@ -40,8 +40,7 @@ mod request;
 #[cfg(feature = "mpi")]
 mod table;
 
-use std::io;
-use std::path::{Path, PathBuf};
+use tilefeed_store::Error;
 
 pub use self::map::ShardMap;
 #[cfg(feature = "mpi")]
@@ -53,69 +52,3 @@ pub use self::request::Request;
 pub use self::table::{Pending, ShardedTable};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Why shards could not be made, opened or asked.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The system refused to read or write a map.
-    #[error("{}: cannot {action}: {cause}", path.display())]
-    #[non_exhaustive]
-    Io {
-        /// The file.
-        path: PathBuf,
-        /// What was being done.
-        action: &'static str,
-        /// The refusal.
-        cause: io::Error,
-    },
-    /// A map is damaged or too new, or a store is not the shard that it should be.
-    #[error("{}: {cause}", path.display())]
-    #[non_exhaustive]
-    BadFile {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        cause: String,
-    },
-    /// An id is not a row of the table.
-    #[error("id {id} at position {position} is outside table {table:?}, which has {rows} rows")]
-    #[non_exhaustive]
-    IdOutOfRange {
-        /// The table.
-        table: String,
-        /// The id's place in its request.
-        position: usize,
-        /// The id.
-        id: i128,
-        /// The rows of the table.
-        rows: u64,
-    },
-    /// An argument is wrong, or the ranks do not hold one whole set of shards.
-    #[error("{0}")]
-    Invalid(String),
-    /// This rank's store, or the source, could not be used.
-    #[error(transparent)]
-    Store(#[from] tilefeed_store::Error),
-    /// A shard's rank failed to answer, or said why it could not.
-    #[cfg(feature = "mpi")]
-    #[error(transparent)]
-    Remote(#[from] tilefeed_remote::Error),
-}
-
-impl Error {
-    fn io(path: &Path, action: &'static str) -> impl Fn(io::Error) -> Self {
-        move |cause| Self::Io {
-            path: path.to_owned(),
-            action,
-            cause,
-        }
-    }
-
-    fn bad_file(path: &Path, cause: impl Into<String>) -> Self {
-        Self::BadFile {
-            path: path.to_owned(),
-            cause: cause.into(),
-        }
-    }
-}

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use tilefeed_compute::{Cpu, Device, Matrix};
+use tilefeed_compute::{Cpu, Device, Matrix, Neighbour};
 use tilefeed_remote::{Builder, Function, TaskError};
 use tilefeed_store::{Lookup, Output, Reader, ReaderOptions, Stats, Store, StoreOptions, Table};
 
@@ -80,12 +80,16 @@ impl Shard {
         let Some(table) = store.tables().find(|table| table.name() == wanted) else {
             let found = Vec::from_iter(store.tables().map(|table| table.name().to_owned()));
             let cause = format!("holds {found:?}, and the map wants {wanted:?}");
-            return Err(Error::bad_file(store.path(), cause));
+            return Err(Error::bad_file(store.path())(cause));
         };
         let rows = map.owners().filter(|&owner| owner == number).count();
         if table.rows() != rows as u64 {
             let cause = format!("has {} rows, and the map gives it {rows}", table.rows());
-            return Err(Error::bad_file(store.path(), cause));
+            return Err(Error::bad_file(store.path())(cause));
+        }
+        if table.has_keys() {
+            let cause = "has keys, and no shard does".to_owned();
+            return Err(Error::bad_file(store.path())(cause));
         }
         let name = |function| format!("tilefeed.{function}:{}", map.name());
         let held = Held {
@@ -199,7 +203,7 @@ impl Shard {
         let scan = Scan::new(self.table(), values, queries.metric.parse()?, queries.k)?;
         let scan = self.scan_bytes.into_iter().fold(scan, Scan::memory_bytes);
         // Both numberings rise together, so a tie goes to the lower id in either.
-        let global = |row: &crate::Neighbour| {
+        let global = |row: &Neighbour| {
             let id = self.held.numbering.ids_from(row.id).next();
             Ok((id.ok_or("the shard has gained rows")?, row.distance))
         };
@@ -218,7 +222,7 @@ impl Shard {
         Ok(())
     }
 
-    fn lookup(&self, lookup: &Lookup, output: Output) -> Result<(), tilefeed_store::Error> {
+    fn lookup(&self, lookup: &Lookup, output: Output) -> Result<()> {
         let idle = self.readers().pop();
         let mut reader = idle.map_or_else(|| self.reader_options.open(self.table().store()), Ok)?;
         let result = reader.lookup(lookup, output);

@@ -4,9 +4,10 @@
 //! is renamed into place last, and only then are the shards of the map that it replaced deleted.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use tilefeed_block_io::WholeFile;
 use tilefeed_plan::QueryLog;
 use tilefeed_store::Source;
 
@@ -77,7 +78,7 @@ impl ShardMap {
             let rows = source.subset(numbering.ids_from(0).collect());
             pack(&Part {
                 shard,
-                source: rows.map_err(Error::from)?.named(map.shard_name(shard)),
+                source: rows?.named(map.shard_name(shard)),
                 path: map.shard_path(shard),
                 numbering,
             })?;
@@ -86,12 +87,16 @@ impl ShardMap {
         // The map must not outlast a crash that the shards' names do not.
         sync_folder(path)?;
         Self::replace(path, || {
-            publish(&map.encode(), path).map_err(Error::io(path, "write"))?;
-            unfinished.0 = None;
-            Ok::<_, Error>(())
+            let staged = WholeFile::stage(path, |file| file.write_all(&map.encode()));
+            let staged = staged.map_err(Error::io(path, "write"))?;
+            let committed = staged.commit().map_err(Error::io(path, "write"));
+            // A folder that cannot be synced fails the commit after the map has its name.
+            if committed.is_ok() || path.exists() && !map.is_replaced_at(path) {
+                unfinished.0 = None;
+            }
+            committed
         })?;
         drop(unfinished);
-        sync_folder(path)?;
         Ok(map)
     }
 
@@ -107,11 +112,7 @@ impl ShardMap {
         let path = path.as_ref();
         let old = Self::read(path).ok();
         let written = write()?;
-        let is_gone = |old: &Self| match Self::read(path) {
-            Ok(new) => new.shard_path(0) != old.shard_path(0),
-            Err(cause) => matches!(cause, Error::BadFile { .. }),
-        };
-        if let Some(old) = old.filter(is_gone) {
+        if let Some(old) = old.filter(|old| old.is_replaced_at(path)) {
             // Until the rename is durable, a crash could bring the old map back.
             sync_folder(path)?;
             old.delete_shards();
@@ -125,17 +126,23 @@ impl ShardMap {
             let cause = format!("table {name:?} has {rows} rows, and there are {given} owners");
             return Err(Error::Invalid(cause));
         }
+        let refuse = |cause: &str| Err(Error::bad_file(path)(cause.to_owned()));
         if fs::metadata(path).is_ok_and(|old| !old.is_file()) {
-            return Err(Error::bad_file(path, "exists, and is not a regular file"));
+            return refuse("exists, and is not a regular file");
         }
         if Source::is_table_file(path) {
-            return Err(Error::bad_file(
-                path,
-                "is a table file, and will not be replaced",
-            ));
+            return refuse("is a table file, and will not be replaced");
         }
         let set = getrandom::u64().map_err(|it| Error::io(path, "draw a number")(it.into()))?;
         Self::new(path, name, set, owners).map_err(Error::Invalid)
+    }
+
+    /// Whether `path` is known to hold something other than this map.
+    fn is_replaced_at(&self, path: &Path) -> bool {
+        match Self::read(path) {
+            Ok(new) => new.shard_path(0) != self.shard_path(0),
+            Err(cause) => matches!(cause, Error::BadFile { .. }),
+        }
     }
 
     fn delete_shards(&self) {
@@ -155,22 +162,8 @@ impl Drop for Unfinished<'_> {
     }
 }
 
-fn folder_of(path: &Path) -> &Path {
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
-    folder.unwrap_or(Path::new("."))
-}
-
 fn sync_folder(path: &Path) -> Result<()> {
-    let synced = File::open(folder_of(path)).and_then(|folder| folder.sync_all());
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    let synced = File::open(folder.unwrap_or(Path::new("."))).and_then(|folder| folder.sync_all());
     synced.map_err(Error::io(path, "sync the folder"))
-}
-
-fn publish(bytes: &[u8], path: &Path) -> io::Result<()> {
-    // Created by hand so that the umask decides who may read it, as it does for the shards.
-    let mut file = tempfile::Builder::new()
-        .prefix(".tilefeed-")
-        .make_in(folder_of(path), |name| File::create_new(name))?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    Ok(file.persist(path).map(drop)?)
 }

@@ -1,17 +1,21 @@
-//! What a caller asks of a sharded table, and the checks on it.
+//! What a caller asks of a sharded table.
 
 use std::time::Duration;
 
 use tilefeed_compute::Mode;
+use tilefeed_store::{Flat, Integers, Lookup};
 
-use super::{Error, Result, ShardMap};
+use super::{Result, Shard};
 
-/// Rows of a sharded table, gathered or pooled with the rules of a
-/// [`Lookup`](tilefeed_store::Lookup). Ids and offsets may be signed or unsigned, of up to 64 bits.
+/// A [`Lookup`] in a sharded table, with the same rules and errors.
+///
+/// It is a type of its own so that the whole table's ids cannot reach one shard's reader, which
+/// would answer with other rows.
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a, I, O = I> {
-    ids: &'a [I],
-    bags: Option<(&'a [O], Mode)>,
+pub struct Request<'a> {
+    ids: Integers<'a>,
+    bags: Option<(Integers<'a>, Mode)>,
+    has_end: bool,
     weights: Option<&'a [f32]>,
     padding: Option<i64>,
     pub(super) on_owners: bool,
@@ -28,29 +32,47 @@ pub(super) struct Checked {
     pub(super) mode: Option<Mode>,
 }
 
-impl<'a, I> Request<'a, I> {
+impl<'a> Request<'a> {
     /// One output row for each id.
-    pub fn gather(ids: &'a [I]) -> Self {
-        Self::new(ids, None)
+    pub fn gather(ids: impl Into<Integers<'a>>) -> Self {
+        Self {
+            ids: ids.into(),
+            bags: None,
+            has_end: true,
+            weights: None,
+            padding: None,
+            on_owners: false,
+            timeout: None,
+        }
     }
-}
 
-impl<'a, I, O> Request<'a, I, O> {
-    /// One output row for each bag, where bag `i` is `ids[offsets[i]..offsets[i + 1]]`. The
-    /// offsets start at 0 and end at the number of ids. An empty bag gives zeros.
-    pub fn pool(ids: &'a [I], offsets: &'a [O], mode: Mode) -> Self {
-        Self::new(ids, Some((offsets, mode)))
+    /// One output row for each bag, as [`Lookup::pool`].
+    pub fn pool(
+        ids: impl Into<Integers<'a>>,
+        offsets: impl Into<Integers<'a>>,
+        mode: Mode,
+    ) -> Self {
+        Self {
+            bags: Some((offsets.into(), mode)),
+            ..Self::gather(ids)
+        }
     }
 
-    /// Scales each row by the weight at its id's position. Only a sum takes weights.
+    /// Takes the offsets as the starts of the bags alone, as [`Lookup::without_last_offset`].
+    #[must_use]
+    pub fn without_last_offset(mut self) -> Self {
+        self.has_end = false;
+        self
+    }
+
+    /// Scales each row, as [`Lookup::weights`].
     #[must_use]
     pub fn weights(mut self, weights: &'a [f32]) -> Self {
         self.weights = Some(weights);
         self
     }
 
-    /// Leaves this id out of every bag, and out of a mean's count; gathered, it gives zeros. A
-    /// negative id counts from the end of the table.
+    /// Leaves an id out, as [`Lookup::padding_id`].
     #[must_use]
     pub fn padding_id(mut self, id: i64) -> Self {
         self.padding = Some(id);
@@ -73,100 +95,33 @@ impl<'a, I, O> Request<'a, I, O> {
         self
     }
 
-    fn new(ids: &'a [I], bags: Option<(&'a [O], Mode)>) -> Self {
-        Self {
-            ids,
-            bags,
-            weights: None,
-            padding: None,
-            on_owners: false,
-            timeout: None,
-        }
-    }
-}
-
-impl<I: Copy + Into<i128>, O: Copy + Into<i128>> Request<'_, I, O> {
-    pub(super) fn check(&self, map: &ShardMap) -> Result<Checked> {
-        let mode = self.bags.map(|(_, mode)| mode);
-        let (ends, padding) = self.check_shape(map).map_err(Error::Invalid)?;
-        let mut checked = Checked {
-            ids: Vec::with_capacity(self.ids.len()),
-            offsets: vec![0],
-            weights: self.weights.map(|_| Vec::new()),
-            mode,
+    pub(super) fn check(&self, shard: &Shard) -> Result<Checked> {
+        let mut lookup = match self.bags {
+            Some((offsets, mode)) => Lookup::pool(shard.table(), self.ids, offsets, mode),
+            None => Lookup::gather(shard.table(), self.ids),
         };
-        let (mut start, mut kept) = (0, 0);
-        for end in ends {
-            for position in std::mem::replace(&mut start, end)..end {
-                let id = self.ids[position].into();
-                let row = u32::try_from(id).ok();
-                let row = row.filter(|&row| u64::from(row) < map.rows());
-                let row = row.ok_or_else(|| Error::IdOutOfRange {
-                    table: map.name().to_owned(),
-                    position,
-                    id,
-                    rows: map.rows(),
-                })?;
-                if Some(id) != padding {
-                    checked.ids.push(row);
-                    kept += 1;
-                    if let Some((kept, all)) = checked.weights.as_mut().zip(self.weights) {
-                        kept.push(all[position]);
-                    }
-                }
-            }
-            checked.offsets.push(kept);
+        if !self.has_end {
+            lookup = lookup.without_last_offset();
         }
-        Ok(checked)
-    }
+        lookup = self.weights.into_iter().fold(lookup, Lookup::weights);
+        lookup = self.padding.into_iter().fold(lookup, Lookup::padding_id);
+        let mut flat = Flat::default();
+        lookup.flatten(shard.map().name(), shard.map().rows(), &mut flat)?;
 
-    /// Where each bag ends, and the padding's row.
-    fn check_shape(&self, map: &ShardMap) -> Result<(Vec<usize>, Option<i128>), String> {
-        let (count, rows) = (self.ids.len(), i128::from(map.rows()));
-        if u32::try_from(count).is_err() {
-            return Err(format!("a request has fewer than 2^32 ids, not {count}"));
+        let is_kept = |id: &&u64| Some(**id) != flat.padding;
+        if flat.mode.is_none() {
+            flat.offsets.truncate(1);
+            flat.offsets.extend(flat.ids.iter().scan(0, |kept, id| {
+                *kept += u32::from(is_kept(&id));
+                Some(*kept)
+            }));
         }
-        if let Some(weights) = self.weights {
-            if !matches!(self.bags, Some((_, Mode::Sum))) {
-                return Err("only a sum takes weights".to_owned());
-            }
-            if weights.len() != count {
-                return Err(format!(
-                    "there are {} weights for {count} ids",
-                    weights.len()
-                ));
-            }
-        }
-        let padding = self.padding.map(i128::from);
-        if let Some(id) = padding.filter(|id| !(-rows..rows).contains(id)) {
-            let name = map.name();
-            return Err(format!(
-                "padding id {id} is outside table {name:?}, which has {rows} rows"
-            ));
-        }
-        let ends = match self.bags {
-            Some((offsets, _)) => bag_ends(offsets, count)?,
-            None => (1..=count).collect(),
-        };
-        Ok((ends, padding.map(|id| id.rem_euclid(rows))))
-    }
-}
-
-fn bag_ends<O: Copy + Into<i128>>(offsets: &[O], ids: usize) -> Result<Vec<usize>, String> {
-    let (mut ends, mut last) = (Vec::with_capacity(offsets.len()), 0);
-    for (position, offset) in offsets.iter().map(|&it| it.into()).enumerate() {
-        let most = if position == 0 { 0 } else { ids };
-        let end = usize::try_from(offset).ok();
-        let end = end.filter(|end| (last..=most).contains(end));
-        last = end.ok_or_else(|| {
-            format!("offset {offset} at position {position} is not within {last} to {most}")
-        })?;
-        ends.extend((position > 0).then_some(last));
-    }
-    match last == ids {
-        true => Ok(ends),
-        false => Err(format!(
-            "the offsets end at {last}, and there are {ids} ids"
-        )),
+        let narrow = |&id| u32::try_from(id).expect("a sharded table has fewer than 2^32 rows");
+        Ok(Checked {
+            ids: flat.ids.iter().filter(is_kept).map(narrow).collect(),
+            offsets: flat.offsets,
+            weights: self.weights.map(|_| flat.weights),
+            mode: flat.mode,
+        })
     }
 }

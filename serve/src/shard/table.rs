@@ -6,14 +6,16 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde_bytes::ByteBuf;
-use tilefeed_compute::{Codec, Matrix, Metric, Mode, RowFormat, Rows};
+use tilefeed_compute::{Codec, Matrix, Metric, Mode, Neighbour, RowFormat, Rows};
 use tilefeed_cpu::{Bags, Kernels};
 use tilefeed_remote::{Error as RemoteError, Handle, Runtime, Spawner, Task};
 
 use super::owner::{OwnBags, Queries};
 use super::request::Checked;
-use super::{Error, Request, Result, Shard, ShardMap};
-use crate::{Neighbour, Scan};
+use super::{Request, Shard, ShardMap};
+use crate::{Error, Scan};
+
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A table whose shards are served by the ranks of a job. Any thread of any rank may ask it for any
 /// rows, and gets the bits that one store of the whole table would give. It is cheap to clone.
@@ -21,7 +23,8 @@ use crate::{Neighbour, Scan};
 /// ```
 /// use tilefeed_compute::Mode;
 /// use tilefeed_remote::{Builder, Group, Progress};
-/// use tilefeed_serve::shard::{Error, Request, Shard, ShardedTable};
+/// use tilefeed_serve::Error;
+/// use tilefeed_serve::shard::{Request, Shard, ShardedTable};
 /// use tilefeed_store::StoreOptions;
 ///
 /// fn rank_main(mut group: Group) -> Result<(), Error> {
@@ -59,7 +62,7 @@ impl ShardedTable {
         let answers = identity.on(runtime.rank()).spawn().wait().as_ref() == Ok(&held);
         let all = runtime.all_gather(&(held, answers), None)?;
         let (shards, ranks) = (map.shards(), all.len());
-        let refuse = |cause| Err(Error::Invalid(format!("table {:?}: {cause}", map.name())));
+        let refuse = |cause| Err(invalid(format!("table {:?}: {cause}", map.name())));
         if shards != ranks {
             return refuse(format!("it has {shards} shards for {ranks} ranks"));
         }
@@ -92,11 +95,7 @@ impl ShardedTable {
     ///
     /// # Errors
     /// As [`ShardedTable::submit`] and [`Pending::wait`].
-    pub fn lookup<I, O>(&self, request: &Request<I, O>, output: &mut [f32]) -> Result<()>
-    where
-        I: Copy + Into<i128>,
-        O: Copy + Into<i128>,
-    {
+    pub fn lookup(&self, request: &Request, output: &mut [f32]) -> Result<()> {
         self.submit(request)?.wait(output)
     }
 
@@ -104,13 +103,9 @@ impl ShardedTable {
     /// for them. The work goes on while the caller does other things.
     ///
     /// # Errors
-    /// [`Error::IdOutOfRange`] or [`Error::Invalid`], before anything is sent.
-    pub fn submit<I, O>(&self, request: &Request<I, O>) -> Result<Pending>
-    where
-        I: Copy + Into<i128>,
-        O: Copy + Into<i128>,
-    {
-        let checked = request.check(self.map())?;
+    /// [`Error::Store`], as a reader would refuse it, before anything is sent.
+    pub fn submit(&self, request: &Request) -> Result<Pending> {
+        let checked = request.check(&self.shard)?;
         let deadline = Deadline::after(request.timeout);
         match checked.mode {
             Some(mode) if request.on_owners => self.ask_for_pools(checked, mode, deadline),
@@ -130,7 +125,7 @@ impl ShardedTable {
         k: usize,
         timeout: Option<Duration>,
     ) -> Result<Vec<Vec<Neighbour>>> {
-        Scan::new(self.shard.table(), queries, metric, k).map_err(invalid)?;
+        Scan::new(self.shard.table(), queries, metric, k)?;
         let (deadline, function) = (Deadline::after(timeout), &self.shard.functions().search);
         let question = Queries {
             values: queries.values().to_vec(),
@@ -277,12 +272,12 @@ impl Pending {
     /// untouched.
     ///
     /// # Errors
-    /// [`Error::Remote`] if a rank could not read its rows or time ran out, or [`Error::Invalid`]
+    /// [`Error::Remote`] if a rank could not read its rows or time ran out, or [`Error::Store`]
     /// if `output` does not hold [`Pending::output_len`] values.
     pub fn wait(self, output: &mut [f32]) -> Result<()> {
         let (len, needed, width) = (output.len(), self.output_len(), self.format.width());
         if len != needed {
-            return Err(Error::Invalid(format!(
+            return Err(invalid(format!(
                 "the output buffer holds {len} values, but the result has {needed}"
             )));
         }
@@ -346,5 +341,5 @@ fn spans(offsets: &[u32]) -> impl Iterator<Item = Range<usize>> {
 }
 
 fn invalid(cause: impl ToString) -> Error {
-    Error::Invalid(cause.to_string())
+    Error::Store(super::Error::Invalid(cause.to_string()))
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use tilefeed_plan::QueryLog;
-use tilefeed_serve::shard::{Error, ShardMap};
-use tilefeed_store::{Lookup, Table};
+use tilefeed_serve::shard::ShardMap;
+use tilefeed_store::{Error, Lookup, Table};
 
 use crate::{Fixture, WIDTH, pack, scattered};
 
@@ -189,7 +189,7 @@ fn shards_are_deleted_only_once_their_map_has_been_replaced() {
     assert_eq!(listing(&fixture), sharded);
 
     let packer = tilefeed_store::Packer::new().table(&fixture.source, None);
-    ShardMap::replace(&path, || Ok::<_, Error>(packer.write(&path, |_, _| {})?)).unwrap();
+    ShardMap::replace(&path, || packer.write(&path, |_, _| {})).unwrap();
     alone.insert(path);
     assert_eq!(listing(&fixture), alone);
 }

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use tilefeed_compute::{Codec, RowFormat};
-use tilefeed_serve::shard::{Error, ShardMap};
-use tilefeed_store::{Packer, Source, npy_header};
+use tilefeed_serve::shard::ShardMap;
+use tilefeed_store::{Error, Packer, Source, npy_header};
 
 const WIDTH: usize = 32;
 
@@ -51,7 +51,7 @@ impl Fixture {
 fn pack(source: &Source, owners: &[u16], path: &Path) -> Result<ShardMap, Error> {
     ShardMap::pack(source, owners, path, |part| {
         let packer = Packer::new().table(part.source(), None);
-        Ok(packer.write(part.path(), |_, _| {}).map(drop)?)
+        packer.write(part.path(), |_, _| {}).map(drop)
     })
 }
 

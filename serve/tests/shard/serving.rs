@@ -9,8 +9,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 use tilefeed_compute::{Codec, Cpu, Matrix, Metric, Mode};
 use tilefeed_remote::{Builder, Group, Progress, Runtime};
-use tilefeed_serve::Scan;
-use tilefeed_serve::shard::{Error, Request, Shard, ShardMap, ShardedTable};
+use tilefeed_serve::shard::{Request, Shard, ShardMap, ShardedTable};
+use tilefeed_serve::{Error, Scan};
 use tilefeed_store::{Lookup, Packer, Source, Store, StoreOptions, Table};
 
 use crate::mpirun::on_real_ranks;
@@ -79,6 +79,10 @@ fn agrees_with_one_store(sharded: &ShardedTable, whole: &Table, cases: u32) {
         };
         if weighted && mode == Some(Mode::Sum) {
             (request, lookup) = (request.weights(&weights), lookup.weights(&weights));
+        }
+        if offsets.len() % 2 == 0 && mode.is_some() {
+            // One more bag, which is empty.
+            (request, lookup) = (request.without_last_offset(), lookup.without_last_offset());
         }
         if let Some(id) = padding {
             (request, lookup) = (request.padding_id(id), lookup.padding_id(id));
@@ -176,17 +180,25 @@ fn bad_requests_are_named_and_touch_nothing() {
     let fixture = both_ways(Codec::F32, 2);
     on_threads(2, |group| {
         serving(group, &fixture.path("t.tf"), |table| {
-            let sum = |ids, offsets| Request::<i64>::pool(ids, offsets, Mode::Sum);
+            let sum = |ids: &'static [i64], offsets: &'static [i64]| {
+                Request::pool(ids, offsets, Mode::Sum)
+            };
             let cases = [
                 (Request::gather(&[-1]), "id -1 at position 0 is outside"),
                 (sum(&[0, 500], &[0, 2]), "id 500 at position 1 is outside"),
-                (Request::gather(&[1 << 32]), "id 4294967296 at position 0"),
-                (sum(&[0, 1, 2], &[0, 2]), "the offsets end at 2, and there"),
-                (sum(&[0, 1], &[0, 2, 0]), "offset 0 at position 2 is not"),
-                (sum(&[0, 1], &[1, 2]), "offset 1 at position 0 is not"),
+                (
+                    Request::gather(&[1_i64 << 32]),
+                    "id 4294967296 at position 0",
+                ),
+                (sum(&[0, 1, 2], &[0, 2]), "offsets[1] is 2, but the last"),
+                (sum(&[0, 1], &[0, 2, 0]), "offsets[2] is 0, below the 2"),
+                (sum(&[0, 1], &[1, 2]), "offsets[0] is 1, but the first"),
                 (sum(&[0], &[0, 1]).weights(&[]), "there are 0 weights for 1"),
                 (Request::gather(&[0]).weights(&[1.0]), "only a sum takes"),
-                (Request::gather(&[0]).padding_id(-501), "padding id -501 is"),
+                (
+                    Request::gather(&[0]).padding_id(-501),
+                    "padding id -501 is outside table \"items\"",
+                ),
                 (
                     Request::gather(&[0, 1]),
                     "the output buffer holds 32 values",
@@ -199,7 +211,7 @@ fn bad_requests_are_named_and_touch_nothing() {
                 assert_eq!(output, [7.0; WIDTH]);
             }
             let narrow = table.search(Matrix::new(&[1.0], 1).unwrap(), Metric::L2, 1, None);
-            assert!(matches!(narrow, Err(Error::Invalid(_))));
+            assert!(matches!(narrow, Err(Error::Device(_))));
             table.lookup(&Request::gather(&[499]), &mut output).unwrap();
         });
     });
@@ -237,7 +249,7 @@ fn a_mixed_up_set_is_refused() {
             let runtime = start(group, &open(&maps[0]));
             let joined = ShardedTable::join(&open([&maps[0], unregistered][rank]), &runtime);
             runtime.shutdown().unwrap();
-            assert!(matches!(joined, Err(Error::Invalid(_))), "{joined:?}");
+            assert!(matches!(joined, Err(Error::Store(_))), "{joined:?}");
         });
     }
 

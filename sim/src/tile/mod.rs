@@ -153,6 +153,7 @@ impl Tile {
     }
 
     /// How many bytes of the tile's memory the host has had to allocate.
+    #[doc(hidden)]
     pub fn resident_bytes(&self) -> usize {
         self.memory.resident_bytes()
     }

@@ -17,6 +17,7 @@ mod deliver;
 mod distinct;
 mod driver;
 mod fetch;
+mod flat;
 mod inbox;
 mod job;
 mod options;
@@ -31,6 +32,7 @@ mod ticket;
 mod totals;
 
 pub use self::deliver::Output;
+pub use self::flat::Flat;
 pub use self::inbox::{Completion, Inbox, Status};
 pub use self::options::ReaderOptions;
 pub use self::reader::Reader;

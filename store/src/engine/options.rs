@@ -81,6 +81,7 @@ impl ReaderOptions {
     /// Fills in [`Stats::preparing`](crate::Stats::preparing), at the cost of reading the clock
     /// twice for each batch.
     #[must_use]
+    #[doc(hidden)]
     pub fn time_preparation(mut self, wanted: bool) -> Self {
         self.time_preparation = wanted;
         self
@@ -88,6 +89,7 @@ impl ReaderOptions {
 
     /// Keeps a record for [`Reader::drain_reads`]. It grows by four bytes a read until drained.
     #[must_use]
+    #[doc(hidden)]
     pub fn record_reads(mut self, wanted: bool) -> Self {
         self.record_reads = wanted;
         self

@@ -17,7 +17,7 @@ use crate::units::{RowId, to_u32};
 use crate::update::Snapshot;
 
 /// Positions within a batch are 32-bit.
-const IDS_MAX: usize = 1 << 31;
+pub(super) const IDS_MAX: usize = 1 << 31;
 /// The most that a job's lists take for an id or a bag, and for a distinct row, as they grow.
 const ID_BYTES: usize = 40;
 const ROW_BYTES: usize = 256;
@@ -123,7 +123,7 @@ fn probe(bytes: usize) -> Result<()> {
 }
 
 /// Checks all of a lookup but its ids.
-fn check_shape(store: &Arc<Shared>, lookup: &Lookup) -> Result<()> {
+pub(super) fn check_shape(store: &Arc<Shared>, lookup: &Lookup) -> Result<()> {
     let (table, ids) = (lookup.table, lookup.ids.len());
     table.check_store(store)?;
     if let Some(weights) = lookup.weights {
@@ -175,7 +175,8 @@ fn add_part(
     distinct: &mut Distinct,
     job: &mut Job,
 ) -> Result<()> {
-    let (ids, padding, has_keys) = (lookup.ids, lookup.padding(rows)?, lookup.table.has_keys());
+    let (ids, has_keys) = (lookup.ids, lookup.table.has_keys());
+    let padding = lookup.padding(lookup.table.name(), rows)?;
     // As bits, a negative id is above any number of rows.
     let id_at = |position| match ids.bits_at(position) {
         id if id < rows || has_keys => Ok(id),

@@ -244,6 +244,7 @@ impl Reader {
 
     /// How many rows each read was made for, in the batches that have ended since the last call.
     /// Empty unless [`ReaderOptions::record_reads`] is set.
+    #[doc(hidden)]
     pub fn drain_reads(&mut self) -> impl ExactSizeIterator<Item = u32> {
         self.useful_rows.drain(..)
     }

@@ -41,7 +41,10 @@ impl Recorder {
 
     fn add_lookup(&mut self, lookup: &Lookup) {
         let Queries { ids, ends } = self.tables.entry(lookup.table.number).or_default();
-        let padding = lookup.padding(lookup.table.rows()).ok().flatten();
+        let padding = lookup
+            .padding(lookup.table.name(), lookup.table.rows())
+            .ok()
+            .flatten();
         for bag in lookup.spans() {
             if bag.len() > self.room {
                 continue;

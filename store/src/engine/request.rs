@@ -180,7 +180,7 @@ impl<'a> Lookup<'a> {
     }
 
     /// The padding id, in a table that now has `rows` rows.
-    pub(super) fn padding(&self, rows: u64) -> Result<Option<u64>> {
+    pub(super) fn padding(&self, table: &str, rows: u64) -> Result<Option<u64>> {
         let Some(id) = self.padding.filter(|_| !self.table.has_keys()) else {
             return Ok(self.padding.map(i64::cast_unsigned));
         };
@@ -190,8 +190,7 @@ impl<'a> Lookup<'a> {
             .filter(|&row| row < rows);
         require!(
             row.is_some(),
-            "padding id {id} is outside table {:?}, which has {rows} rows",
-            self.table.name()
+            "padding id {id} is outside table {table:?}, which has {rows} rows"
         );
         Ok(row)
     }
@@ -245,6 +244,7 @@ impl<'a> Batch<'a> {
 
     /// Sees the store as it was at `version`, and not as it is when the batch is submitted.
     #[must_use]
+    #[doc(hidden)]
     pub fn at(mut self, version: &'a Version) -> Self {
         self.version = Some(version);
         self

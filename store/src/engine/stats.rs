@@ -35,6 +35,7 @@ pub struct Stats {
     pub waited: Duration,
     /// Time spent checking batches, taking rows from memory and choosing pages. Zero unless
     /// [`ReaderOptions::time_preparation`](crate::ReaderOptions::time_preparation) is set.
+    #[doc(hidden)]
     pub preparing: Duration,
 }
 

@@ -152,7 +152,7 @@ impl<'a> Packer<'a> {
         Ok(to_u32(self.geometry(format)?.rows_per_block))
     }
 
-    /// Writes the store to a path or a [`DriveSet`](crate::DriveSet), calling `progress` with
+    /// Writes the store to a path, or a `stripe:` or `mirror:` of paths, calling `progress` with
     /// the bytes written so far and in all.
     ///
     /// # Errors

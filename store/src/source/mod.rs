@@ -63,6 +63,7 @@ impl Source {
     ///
     /// # Errors
     /// As [`SourceOptions::open`].
+    #[doc(hidden)]
     pub fn open_in(storage: &dyn Storage, path: &Path, tensor: Option<&str>) -> Result<Self> {
         let options = tensor
             .into_iter()
@@ -80,6 +81,7 @@ impl Source {
 
     /// Whether `path` is a sound `.npy`, safetensors or GGUF file, whatever tensors it holds. Ask
     /// this before replacing a file: opening a table can fail for want of an option.
+    #[doc(hidden)]
     pub fn is_table_file(path: impl AsRef<Path>) -> bool {
         is_table_file(&Host::new(Backend::Auto), path.as_ref())
     }
@@ -117,6 +119,7 @@ impl Source {
     ///
     /// # Errors
     /// If `rows` is empty, does not rise, or names a row that is not there.
+    #[doc(hidden)]
     pub fn subset(&self, rows: Arc<[u64]>) -> Result<Self> {
         let (name, count) = (&self.name, self.rows());
         let Some(&last) = rows.last() else {

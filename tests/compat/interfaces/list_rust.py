@@ -45,6 +45,8 @@ class Listing:
         # Lines, by the item that they are about.
         self.lines = defaultdict(list)
         self.met_unreachable = False
+        # Types that a line mentions, and no program can name. Such a trait only seals another.
+        self.unnameable = set()
 
     def locate(self, crate, number):
         """The item in the crate that defines it, or None if that is not one of ours."""
@@ -63,6 +65,8 @@ class Listing:
         first, *rest = crate.paths[number]["path"] if number in crate.paths else ("", "_")
         if item:
             self.met_unreachable = True
+            if crate.paths.get(number, {}).get("kind") != "trait":
+                self.unnameable.add("::".join([first, *rest]))
             return rest[-1]
         if first not in STANDARD:
             return f"{first}::{rest[-1]}"
@@ -107,6 +111,9 @@ class Listing:
         for name in by_module:
             head, *rest = self.lines[name]
             yield from ["", head, *sorted(set(join_traits(rest)))]
+        if self.unnameable:
+            names = ", ".join(sorted(self.unnameable))
+            raise ValueError(f"public signatures use types that cannot be named: {names}")
 
 
 class Items:
@@ -184,8 +191,10 @@ class Items:
             kind, it = tagged(item["inner"])
             if kind != "impl" or item["crate_id"] or it["blanket_impl"] or it["is_negative"]:
                 continue
-            self.listing.met_unreachable = False
+            self.listing.met_unreachable, unnameable = False, set(self.listing.unnameable)
             subject, trait = self.rust.type(it["for"]), it["trait"] and self.rust.path(it["trait"])
+            # An implementation for a private type promises nothing.
+            self.listing.unnameable = unnameable
             is_ignored = trait in COMPILER_TRAITS or it["is_synthetic"] and trait not in AUTO_TRAITS
             if not self.listing.met_unreachable and not is_ignored:
                 # One for another project's type goes with the first of our items that it names.

@@ -140,6 +140,13 @@ def test_a_change_gets_its_verdict(tmp_path, before, listing, old, new, verdict)
     assert (BREAKS if broken else ADDS if added else NOTHING) == verdict
 
 
+def test_a_type_that_cannot_be_named_is_refused(tmp_path):
+    hidden = "mod secret { pub struct Key; impl Key { pub fn get() {} } pub trait Seal {} }"
+    rust(tmp_path, RUST + hidden + "pub trait Sealed: secret::Seal {}")
+    with pytest.raises(ValueError, match="cannot be named: lib::secret::Key"):
+        rust(tmp_path, RUST + hidden + "pub fn key() -> secret::Key { secret::Key }")
+
+
 def test_any_difference_fails_until_it_is_recorded(tmp_path, capsys):
     path = tmp_path / "rust.txt"
     assert settle(path, ["fn a()"], record=True)

@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use tilefeed::{DriveSet, Error, Keys, Packer, Repaired, Repairer, SourceOptions, Verified};
+use tilefeed::internal::DriveSet;
+use tilefeed::{Error, Keys, Packer, Repaired, Repairer, SourceOptions, Verified};
 use tilefeed_faulty::{Disk, Loss, Odds};
 
 pub(crate) use self::client::Client;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
+use tilefeed::Mode;
 use tilefeed::compute::{
     BreadthFirst, Containment, Device, Distances, Error, Fault, Gather, Graph, Haversine, Matrix,
-    Metric, Mode, Operation, Order, Polygon, Product, Rows, Search, ShortestPaths, TopK, Usage,
+    Metric, Operation, Order, Polygon, Product, Rows, Search, ShortestPaths, TopK, Usage,
 };
 
 const LONG_ENOUGH: Duration = Duration::from_millis(20);
