@@ -1,10 +1,10 @@
 //! Counters, metrics and the timeline.
 
 use std::ffi::c_char;
-use std::fs::File;
 use std::sync::Mutex;
 
-use tilefeed::{Metrics, Timeline};
+use tilefeed::internal::create_output;
+use tilefeed::{Error, Metrics, Timeline};
 
 use crate::handles::Handles;
 use crate::raw::{self, Growable};
@@ -135,8 +135,8 @@ pub unsafe extern "C" fn tilefeed_timeline_start(
 }
 
 /// Stops recording, writes a file that Perfetto opens, and closes the handle. If the file cannot
-/// be made, the recording goes on. `dropped` is optional, and takes the number of events that did
-/// not fit.
+/// be made, or would replace a store or a table file, the recording goes on. `dropped` is optional,
+/// and takes the number of events that did not fit.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tilefeed_timeline_finish(
     timeline: tilefeed_timeline,
@@ -155,11 +155,14 @@ pub unsafe extern "C" fn tilefeed_timeline_finish(
                 format!("{}: cannot write: {cause}", path.display()),
             )
         };
-        let (file, recording) = TIMELINES.with(timeline.id, |it| {
-            Ok((File::create(path).map_err(refused)?, it.take()))
+        let mut file = create_output(path).map_err(|error| match error {
+            Error::Io { cause, .. } => refused(cause),
+            other => other.into(),
         })?;
+        let recording = TIMELINES.with(timeline.id, |it| Ok(it.take()))?;
         TIMELINES.close(timeline.id)?;
-        let count = recording.map_or(Ok(0), |it| it.finish(file));
+        let count = recording.map_or(Ok(0), |it| it.finish(&mut file));
+        let count = count.and_then(|count| file.commit().map(|()| count));
         let count = count.map_err(refused)?;
         if let Some(dropped) = dropped {
             dropped.write(count);

@@ -296,6 +296,7 @@ static void updates_and_reports(void) {
     ASSERT(!memcmp(&rows[4], row, sizeof row));
 
     FAILS(tilefeed_timeline_finish(timeline, "/no/such/file", NULL), TILEFEED_IO, "cannot write");
+    FAILS(tilefeed_timeline_finish(timeline, path, NULL), TILEFEED_INVALID, "would replace a store");
     OK(tilefeed_timeline_finish(timeline, scratch, NULL));
     char text[8192] = {0};
     FILE *file = fopen(scratch, "r");

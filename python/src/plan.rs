@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
+use tilefeed::internal::{refuse_store, refuse_table};
 use tilefeed::plan::{self, Effort, IdSpace, Ids, LogFormat, LogOptions, PlanOptions, QueryLog};
 
 use crate::array::Array;
@@ -214,6 +215,9 @@ impl Placement {
     }
 
     fn write(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
+        for file in [&path, &path.with_added_extension("pinned")] {
+            py.detach(|| refuse_table(file).and_then(|()| refuse_store(file)))?;
+        }
         Ok(py.detach(|| self.0.write(path))?)
     }
 

@@ -1,13 +1,12 @@
 //! Metrics and the timeline.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::sync::Mutex;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use tilefeed::Metrics;
+use tilefeed::internal::create_output;
 
 use crate::error::{Result, invalid, os_error};
 use crate::lock;
@@ -31,26 +30,33 @@ pub(crate) fn metrics(
 
 /// The process's one recording.
 #[pyclass(frozen, module = "tilefeed._native")]
-pub(crate) struct Timeline(Mutex<Option<tilefeed::Timeline>>);
+pub(crate) struct Timeline {
+    path: PathBuf,
+    recording: Mutex<Option<tilefeed::Timeline>>,
+}
 
 #[pymethods]
 impl Timeline {
     #[new]
-    fn new(events_max: usize) -> PyResult<Self> {
+    fn new(py: Python<'_>, path: PathBuf, events_max: usize) -> Result<Self> {
+        // A path that will not do is better found before the work than after it.
+        py.detach(|| create_output(&path).map(drop))?;
+        let path = path::absolute(&path).map_err(|cause| os_error(&path, "write", &cause))?;
         let timeline = tilefeed::Timeline::start(events_max)
             .map_err(|cause| PyRuntimeError::new_err(cause.to_string()))?;
-        Ok(Self(Mutex::new(Some(timeline))))
+        let recording = Mutex::new(Some(timeline));
+        Ok(Self { path, recording })
     }
 
     /// Returns how many events did not fit.
-    fn finish(&self, py: Python<'_>, path: PathBuf) -> Result<u64> {
-        let timeline = lock(py, &self.0).take();
+    fn finish(&self, py: Python<'_>) -> Result<u64> {
+        let timeline = lock(py, &self.recording).take();
         let timeline = timeline.ok_or_else(|| invalid("the timeline has been written"))?;
+        let mut file = py.detach(|| create_output(&self.path))?;
         let written = py.detach(|| {
-            let mut file = BufWriter::new(File::create(&path)?);
             let dropped = timeline.finish(&mut file)?;
-            file.flush().map(|()| dropped)
+            file.commit().map(|()| dropped)
         });
-        written.map_err(|cause| os_error(&path, "write", &cause))
+        written.map_err(|cause| os_error(&self.path, "write", &cause))
     }
 }

@@ -187,6 +187,23 @@ def test_the_timeline(table, tmp_path):
         table[IDS]
 
 
+def test_no_output_replaces_a_store_or_a_table_file(rows, tmp_path):
+    npy, store, later = tmp_path / "rows.npy", tmp_path / "rows.tf", tmp_path / "later.tf"
+    np.save(npy, rows)
+    tilefeed.pack(npy, store)
+    placement = tilefeed.plan([[0, 1]], 2)
+    for path, what in (npy, "a table file"), (store, "a store"):
+        before = path.read_bytes()
+        with pytest.raises(ValueError, match=f"would replace {what}"), tilefeed.timeline(path):
+            pytest.fail("the work was begun")
+        with pytest.raises(ValueError, match=f"would replace {what}"):
+            placement.write(path)
+        assert path.read_bytes() == before
+    with pytest.raises(ValueError, match="would replace a store"), tilefeed.timeline(later):
+        tilefeed.pack(npy, later)
+    same(tilefeed.open(later)[[3]], rows[[3]])
+
+
 @pytest.mark.parametrize("device", ["auto", "cpu"])
 def test_search(table, packed, rows, device):
     queries = rows[:6].reshape(2, 3, -1) + 0.25

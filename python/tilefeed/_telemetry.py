@@ -24,12 +24,13 @@ def metrics(*served: Table | Store) -> str:
 
 @contextlib.contextmanager
 def timeline(path: Path, *, max_events: int = 1_000_000) -> Iterator[None]:
-    """Records the process's reads, copies and kernels, and writes a file that Perfetto opens."""
-    # A path that cannot be written is better found before the work than after it.
-    open(path, "ab").close()
-    recording = _native.Timeline(max_events)
+    """Records the process's reads, copies and kernels, and writes a file that Perfetto opens.
+
+    The file appears whole or not at all, and never replaces a store or a table file.
+    """
+    recording = _native.Timeline(path, max_events)
     try:
         yield
     finally:
-        if dropped := recording.finish(path):
+        if dropped := recording.finish():
             warnings.warn(f"the timeline lacks {dropped} events: raise max_events", stacklevel=3)
