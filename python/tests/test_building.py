@@ -141,7 +141,7 @@ def test_updates_compaction_and_refresh(npy, rows, path):
     with pytest.raises(ValueError, match="closed"):
         writer.compact()
 
-    with other.store.writer(log_bytes_max=8192) as writer, pytest.raises(tilefeed.LogFullError):
+    with other.store.writer(max_log_bytes=8192) as writer, pytest.raises(tilefeed.LogFullError):
         for _ in range(100):
             writer.update(other, [0], rows[:1])
 

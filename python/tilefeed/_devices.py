@@ -9,7 +9,7 @@ from . import _native
 _opened: dict[tuple[int, str], _native.Device] = {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Backend:
     name: str
     kind: str
@@ -24,7 +24,7 @@ class Backend:
 
 def devices() -> list[Backend]:
     """Tries every I/O and compute back end."""
-    return [Backend(*fields) for fields in _native.devices()]
+    return [Backend(name=name, kind=kind, reason=why) for name, kind, why in _native.devices()]
 
 
 def opened(name: str) -> _native.Device | None:

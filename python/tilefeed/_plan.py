@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack
 
 import numpy as np
@@ -23,6 +23,7 @@ class Log:
     """
 
     path: Path
+    _: KW_ONLY
     format: str | None = None
     delimiter: str | None = None
     header: bool | None = None

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ._table import Table
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Neighbours:
     """The result of a search, nearest first. It unpacks as `ids, distances`."""
 
@@ -58,4 +58,4 @@ def search(
     shape, chosen = (*queries.shape[:-1], k), _devices.open_device(device)
     ids, distances = np.full(shape, -1, np.int64), np.full(shape, np.inf, np.float32)
     chosen.search((table._native, table._number), (queries, k, metric), (ids, distances), progress)
-    return Neighbours(ids, distances, chosen.name)
+    return Neighbours(ids=ids, distances=distances, device=chosen.name)

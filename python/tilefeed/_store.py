@@ -57,7 +57,7 @@ def open(path: Path, tensor: str | None = None, **options: Unpack[Options]) -> T
     """
     store, number = _open(path, tensor, True, options)
     assert number is not None
-    return Table(store, number)
+    return Table(store=store, number=number)
 
 
 def open_store(path: Path, **options: Unpack[Options]) -> "Store":
@@ -119,7 +119,7 @@ class Store(Mapping[str, Table]):
         return self._path
 
     def __getitem__(self, name: str) -> Table:
-        return Table(self, self._numbers[name])
+        return Table(store=self, number=self._numbers[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._numbers)
@@ -181,9 +181,9 @@ class Store(Mapping[str, Table]):
         batch.requests.clear()
         return Ticket(native, batch.flat_shapes(), batch.split)
 
-    def writer(self, *, log_bytes_max: int = 1 << 30) -> Writer:
+    def writer(self, *, max_log_bytes: int = 1 << 30) -> Writer:
         """Takes the one right to update the store, or raises `BlockingIOError`."""
-        return Writer(self, _native.Writer(self._native, log_bytes_max))
+        return Writer(self, _native.Writer(self._native, max_log_bytes))
 
     def refresh(self) -> bool:
         """Catches up with what other processes have written, and says whether there was any."""

@@ -30,7 +30,7 @@ class Table:
     # Python would iterate by indexing until an id is refused, which with a default row none is.
     __iter__ = None
 
-    def __init__(self, store: "Store", number: int) -> None:
+    def __init__(self, *, store: "Store", number: int) -> None:
         self._store, self._native, self._number = store, store._native, number
         self._description = store._tables[number]
 
