@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from pages import ROOT, anchor
+from pages import ROOT, anchor, table
 
 NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 LINK = r"\[(.*?)\]\(.*?#(.*?)\)"
@@ -48,14 +48,8 @@ class Row:
         return worst > bound if self.target.startswith("Below") else worst >= bound
 
 
-def tables(text: str, header: str) -> Iterator[list[str]]:
-    """The cells of each row of the table whose first line starts with `header`."""
-    lines = text[text.index(f"\n{header}") + 1 :].partition("\n\n")[0].splitlines()
-    return ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:])
-
-
 def targets(performance: str) -> list[Row]:
-    rows = tables(performance, "| Work | Peer | Target | Measured | Met |")
+    rows = table(performance, "| Work | Peer | Target | Measured | Met |")
     return [Row(*re.fullmatch(LINK, work).groups(), *rest) for work, *rest in rows]
 
 
@@ -78,7 +72,7 @@ def check(root: Path) -> Iterator[str]:
             yield f"performance.md: {row.work} does not meet its target"
 
     known = [[row.work, row.section, row.peer, row.measured] for row in rows]
-    for work, *rest in tables((root / "README.md").read_text(), "| Work | Peer | Measured |"):
+    for work, *rest in table((root / "README.md").read_text(), "| Work | Peer | Measured |"):
         if [*re.fullmatch(LINK, work).groups(), *rest] not in known:
             yield f"README.md: the row {work} is not one of docs/performance.md"
     if (root / "docs/chart.svg").read_text() != chart(rows):

@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
+import architecture
 import commands
 import headline
 import pages
@@ -71,7 +72,8 @@ def main() -> None:
 
     manual = pages.read_all()
     not_run = commands.NotRun(Path(__file__).with_name("not-run.toml").read_text())
-    problems = [*check_text(manual, not_run, build and build.tilefeed), *headline.check(pages.ROOT)]
+    problems = [*check_text(manual, not_run, build and build.tilefeed)]
+    problems += [*architecture.check(pages.ROOT), *headline.check(pages.ROOT)]
     if build:
         chosen = [page for page in manual if not options.only or page.path.name in options.only]
         # Beside the build, since /tmp may have no direct I/O.

@@ -67,6 +67,12 @@ def anchor(heading: str) -> str:
     return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
 
 
+def table(text: str, header: str) -> Iterator[list[str]]:
+    """The cells of each row of the table whose first line starts with `header`."""
+    lines = text[text.index(f"\n{header}") + 1 :].partition("\n\n")[0].splitlines()
+    return ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:])
+
+
 def check_links(pages: list[Page]) -> Iterator[str]:
     """The first page is the README, which has to list all the others."""
     anchors = {page.path: page.anchors for page in pages}

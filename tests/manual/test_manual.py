@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 
+import architecture
 import commands
 import headline
 import main
@@ -87,11 +88,12 @@ def test_a_sound_page_passes_and_every_page_is_listed(tmp_path):
         ("README.md", "** times", "1** times", "is not one of docs/performance.md"),
         ("docs/performance.md", "** times", "123** times", "is not in #"),
         ("docs/performance.md", "| At least ", "| At least 99", "does not meet its target"),
+        ("docs/architecture.md", "| `compute` |\n", "| |\n", "gpu depends on compute"),
         ("docs/chart.svg", "×", "1×", "is stale"),
     ],
 )
-def test_figures_that_disagree(tmp_path, file, old, new, wanted):
+def test_tables_that_disagree_with_their_sources(tmp_path, file, old, new, wanted):
     shutil.copytree(pages.ROOT / "docs", tmp_path / "docs")
     shutil.copy(pages.ROOT / "README.md", tmp_path)
     (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
-    assert wanted in "\n".join(headline.check(tmp_path))
+    assert wanted in "\n".join([*architecture.check(tmp_path), *headline.check(tmp_path)])
