@@ -21,11 +21,17 @@ pub(crate) fn row(id: u64) -> [f32; WIDTH] {
 
 /// Writes a `.npy` file of this many rows, and syncs it.
 pub(crate) fn write(path: &Path, rows: u64) -> Result<Source> {
+    let header = npy_header(RowFormat::new(Codec::F32, WIDTH)?, rows)?;
+    write_after(&header, path, rows)?;
+    Ok(Source::open(path, None)?)
+}
+
+/// The same with any header, or none.
+pub(crate) fn write_after(header: &[u8], path: &Path, rows: u64) -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 20, File::create(path)?);
-    out.write_all(&npy_header(RowFormat::new(Codec::F32, WIDTH)?, rows)?)?;
+    out.write_all(header)?;
     for id in 0..rows {
         out.write_all(row(id).map(f32::to_le_bytes).as_flattened())?;
     }
-    out.into_inner()?.sync_all()?;
-    Ok(Source::open(path, None)?)
+    Ok(out.into_inner()?.sync_all()?)
 }

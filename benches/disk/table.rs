@@ -1,19 +1,15 @@
 //! The table that everybody reads, and the files that hold it.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
-use tilefeed::{Codec, Packer, RowFormat, Source, npy_header};
+use tilefeed::Packer;
 
-use crate::common::sample::Random;
-
-pub(crate) const WIDTH: usize = 64;
-pub(crate) const ROW_BYTES: usize = size_of::<Row>();
+use crate::common::rows;
+pub(crate) use crate::common::rows::{ROW_BYTES, WIDTH, row};
 
 /// A request sums this many bags of ids.
 pub(crate) const BAGS: usize = 32;
@@ -23,12 +19,6 @@ pub(crate) const IDS: usize = BAGS * BAG_IDS;
 pub(crate) type Row = [f32; WIDTH];
 pub(crate) type Ids = [u64; IDS];
 pub(crate) type Sums = [Row; BAGS];
-
-/// Random values, so that nothing between here and the medium can compress them.
-pub(crate) fn row(id: u64) -> Row {
-    let mut random = Random::seed_from_u64(id);
-    std::array::from_fn(|_| random.random())
-}
 
 /// Where each bag of a request starts, and where the last one ends.
 pub(crate) fn offsets() -> [u64; BAGS + 1] {
@@ -71,9 +61,7 @@ impl Files {
     pub(crate) fn store(&self) -> Result<PathBuf> {
         self.find_or_make("store.tf", |path| {
             let npy = tempfile::NamedTempFile::new_in(&self.dir)?;
-            let header = npy_header(RowFormat::new(Codec::F32, WIDTH)?, self.rows())?;
-            self.write_rows(npy.as_file(), &header)?;
-            let source = Source::open(npy.path(), None)?.named("table");
+            let source = rows::write(npy.path(), self.rows())?.named("table");
             Packer::new().table(&source, None).write(path, |_, _| {})?;
             Ok(())
         })
@@ -81,7 +69,7 @@ impl Files {
 
     /// The rows alone. Each `owner` has a copy, or one would find pages that another has paid for.
     pub(crate) fn flat(&self, owner: &str) -> Result<PathBuf> {
-        self.find_or_make(owner, |path| self.write_rows(&File::create(path)?, &[]))
+        self.find_or_make(owner, |path| rows::write_after(&[], path, self.rows()))
     }
 
     /// A file or folder, which gets its name only when `make` has finished it.
@@ -101,15 +89,6 @@ impl Files {
             fs::rename(draft, &path)?;
         }
         Ok(path)
-    }
-
-    fn write_rows(&self, file: &File, header: &[u8]) -> Result<()> {
-        let mut out = BufWriter::with_capacity(1 << 20, file);
-        out.write_all(header)?;
-        for id in 0..self.rows() {
-            out.write_all(row(id).map(f32::to_le_bytes).as_flattened())?;
-        }
-        Ok(out.flush()?)
     }
 }
 

@@ -30,6 +30,11 @@ const BUFFER_BYTES_MAX: usize = 64 << 20;
 /// A read that a mirror has not answered after this long, or up to twice that, goes to another.
 const STALL: Duration = Duration::from_millis(500);
 
+/// Reads are submitted in groups that double from the first size to the second. However many
+/// seem to be in flight, the disk may have finished them and be idle, so the first go at once;
+/// the later ones share the cost of a system call.
+const GROUP_READS: (usize, usize) = (2, 16);
+
 pub(super) struct Fetcher {
     store: Arc<Shared>,
     base: Arc<Base>,
@@ -287,7 +292,8 @@ impl Fetcher {
     }
 
     fn issue(&mut self) -> io::Result<()> {
-        let (mut pushed, mut in_flight) = (0, self.queue.in_flight());
+        let (mut pushed, mut group) = (0, GROUP_READS.0);
+        let mut in_flight = self.queue.in_flight();
         for &slot in &self.active {
             let job = self.jobs[slot].as_mut().expect("an active slot has a job");
             if !job.reads_from(&self.base) {
@@ -350,20 +356,14 @@ impl Fetcher {
                 job.stats.page_reads += pages as u64;
                 job.stats.bytes_read += bytes as u64;
                 (pushed, in_flight) = (pushed + 1, in_flight + 1);
-                if pushed >= stride(in_flight) {
-                    pushed = 0;
+                if pushed == group {
+                    (pushed, group) = (0, (2 * group).min(GROUP_READS.1));
                     self.queue.submit()?;
                 }
             }
         }
         self.queue.submit()
     }
-}
-
-/// How many reads to push between submissions. A system call costs the same for any number,
-/// but a disk with few reads in flight must not be left idle while more are prepared.
-fn stride(in_flight: usize) -> usize {
-    (in_flight / 4).clamp(4, 32)
 }
 
 /// A queue for `depth` reads of `base`, and the number of its buffers.
