@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::sample::{Sample, Spread};
+use super::sample::Sample;
+use super::spread::Spread;
 
 type Turn<'a, T> = Box<dyn FnMut() -> Result<T> + 'a>;
 

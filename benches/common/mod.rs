@@ -5,3 +5,4 @@ pub(crate) mod fio;
 #[allow(dead_code, reason = "not every benchmark uses this table")]
 pub(crate) mod rows;
 pub(crate) mod sample;
+pub(crate) mod spread;

@@ -1,4 +1,4 @@
-//! One timed turn, and the summary of several.
+//! One timed turn.
 
 use std::time::{Duration, Instant};
 
@@ -70,28 +70,4 @@ impl Sample {
 fn cpu_seconds() -> Result<f64> {
     let usage = getrusage(UsageWho::RUSAGE_SELF)?;
     Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
-}
-
-/// Some figures, in rising order.
-pub(crate) struct Spread(Vec<f64>);
-
-impl Spread {
-    pub(crate) fn of(values: impl IntoIterator<Item = f64>) -> Self {
-        let mut values: Vec<_> = values.into_iter().collect();
-        values.sort_by(f64::total_cmp);
-        Self(values)
-    }
-
-    pub(crate) fn median(&self) -> f64 {
-        let last = self.0.len() - 1;
-        self.0[last / 2].midpoint(self.0[last.div_ceil(2)])
-    }
-
-    pub(crate) fn show(&self, digits: usize) -> String {
-        let Some((least, most)) = self.0.first().zip(self.0.last()) else {
-            return "skipped".into();
-        };
-        let median = self.median();
-        format!("{median:.digits$} ({least:.digits$} to {most:.digits$})")
-    }
 }

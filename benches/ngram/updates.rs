@@ -9,7 +9,8 @@ use tilefeed::{Packer, Source, Table, Update, Writer};
 
 use crate::checkpoint::{ROW_BYTES, row};
 use crate::common::field::Field;
-use crate::common::sample::{Random, Sample, Spread};
+use crate::common::sample::{Random, Sample};
+use crate::common::spread::Spread;
 use crate::text::{CHUNK_TOKENS, Load};
 use crate::times::{heading, line, lookup_us};
 use crate::{Bench, ours};

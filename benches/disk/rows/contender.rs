@@ -72,13 +72,12 @@ impl Contender {
         })
     }
 
-    /// The settings to search. Every other thread count would add time and little else.
+    /// The settings to search.
     pub(super) fn settings(&self) -> Vec<Setting> {
-        const FEW: &[usize] = &[1, 2, 4, 8];
         const MANY: &[usize] = &[8, 16, 32, 64, 128];
         const SOME: &[usize] = &[2, 4, 8, 16];
         let ways: &[_] = match self {
-            Self::Tilefeed { .. } => &[(Way::Plain, FEW)],
+            Self::Tilefeed { .. } => &[(Way::Plain, SOME)],
             Self::RocksDb(..) => &[(Way::Plain, &[4, 8, 16, 32, 64])],
             Self::Pread(_) => &[(Way::Hinted, SOME), (Way::Plain, MANY), (Way::Direct, MANY)],
             Self::Mmap(_) => &[(Way::Hinted, SOME), (Way::Plain, MANY)],

@@ -25,12 +25,12 @@ use self::process::{Entry, Process};
 use self::rocksdb::{Api, Database};
 use self::turn::{Load, Outcome, Turn};
 use crate::common::field::{Field, Scores};
-use crate::common::sample::Spread;
+use crate::common::spread::Spread;
 use crate::table::{Files, IDS};
 
 const TABLE_TO_CAP: u64 = 8;
 /// What tilefeed leaves of the cap for its checksums, its readers and the program.
-const RESERVE_BYTES: u64 = 24 << 20;
+const RESERVE_BYTES: u64 = 18 << 20;
 /// The open loop's rate, as a share of the slowest contender's most.
 const OFFERED_SHARE: f64 = 0.6;
 

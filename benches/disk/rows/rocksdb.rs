@@ -26,10 +26,10 @@ pub(super) struct Args {
     #[arg(long = "rocksdb-library", default_value = "librocksdb.so")]
     library: PathBuf,
     /// The size of a block; from 4096, blocks are aligned to pages
-    #[arg(long, default_value_t = 1024)]
+    #[arg(long, default_value_t = 512)]
     block_bytes: u64,
-    /// The row cache's share of the cap
-    #[arg(long, default_value_t = 70)]
+    /// The row cache's share of the cap; it takes about a third more than it is given
+    #[arg(long, default_value_t = 69)]
     row_cache_percent: u64,
     /// The block cache's share of the cap
     #[arg(long, default_value_t = 0)]
