@@ -4,10 +4,10 @@ mod device;
 #[expect(dead_code, reason = "the compute crate's own tests use the rest")]
 #[path = "../../compute/tests/compute/stand_in.rs"]
 mod driver;
-#[cfg(feature = "vulkan")]
-mod lavapipe;
 mod model;
 mod rules;
 mod shop;
+#[cfg(feature = "vulkan")]
+mod vulkan;
 
 type Outcome = anyhow::Result<()>;

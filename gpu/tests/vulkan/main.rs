@@ -18,7 +18,9 @@ use self::common::Outcome;
 #[ignore = "needs lavapipe"]
 fn lavapipe_comes_last() {
     on_device(|gpu| {
-        assert_eq!(gpu.facts()?.class, Class::Software);
+        let facts = gpu.facts()?;
+        assert_eq!(facts.class, Class::Software);
+        assert!(facts.model.contains("llvmpipe") && facts.driver.unwrap().contains("Mesa"));
         Ok(())
     });
 }

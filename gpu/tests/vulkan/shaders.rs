@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tilefeed_compute::driver::{Grid, Kernel, Param};
-use tilefeed_compute::{Device, Error, Fault, Matrix, Metric};
+use tilefeed_compute::{Class, Device, Error, Fault, Matrix, Metric};
 use tilefeed_gpu::{Best, Gpu, vulkan};
 
 use crate::common::{Outcome, fetch, send};
@@ -225,7 +225,11 @@ fn a_launch_that_does_not_fit_its_shader_is_refused() {
                 args,
                 "has groups of [64, 1, 1] threads",
             ),
-            (Grid::covering(1 << 30, 64), args, "is beyond the limit"),
+            (
+                Grid::new([1, 1 << 31, 1], [64, 1, 1]),
+                args,
+                "is beyond the limit",
+            ),
             (
                 grid.with_shared_bytes(4),
                 args,
@@ -280,6 +284,10 @@ fn streams_take_turns_through_events_and_pinned_memory() {
 #[ignore = "needs lavapipe and glslang"]
 fn slow_work_times_out_and_holds_up_no_launcher() {
     on_device(|gpu| {
+        let thousands = match gpu.facts()?.class {
+            Class::Software => 1,
+            _ => 1000,
+        };
         let (context, slow) = (gpu.context(), kernel(gpu, SLOW)?);
         let table = gpu.upload(Matrix::new(&[5.0, 1.0], 1)?.into())?;
         let (words, query) = (send(gpu, &[0_u32; 2])?, send(gpu, &[0.0_f32])?);
@@ -293,7 +301,7 @@ fn slow_work_times_out_and_holds_up_no_launcher() {
         unsafe {
             stream.launch(
                 &slow,
-                Grid::new([1000, 1, 1], [64, 1, 1]),
+                Grid::new([1000, thousands, 1], [64, 1, 1]),
                 &[(&words).into()],
             )?
         };
@@ -321,7 +329,7 @@ fn the_facts_describe_the_device() {
     on_device(|gpu| {
         let facts = gpu.facts()?;
         assert_eq!(vulkan::facts(vulkan::count()? - 1)?.model, facts.model);
-        assert!(facts.model.contains("llvmpipe") && facts.driver.unwrap().contains("Mesa"));
+
         assert!(facts.compute_capability >= Some((1, 2)) && facts.memory_bytes >= Some(1 << 27));
         let too_much = gpu.context().pin(1 << 50).unwrap_err();
         assert_eq!(too_much.fault(), Some(Fault::OutOfMemory));

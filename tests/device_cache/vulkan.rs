@@ -8,7 +8,7 @@ use anyhow::ensure;
 use tilefeed::Lookup;
 use tilefeed::Mode;
 use tilefeed::compute::lease::Priority;
-use tilefeed::compute::{Class, Device, Matrix, Metric, Search};
+use tilefeed::compute::{Device, Matrix, Metric, Search};
 use tilefeed::gpu::Gpu;
 use tilefeed::gpu::vulkan::{self, Validation};
 use tilefeed::serve::DeviceReader;
@@ -16,8 +16,8 @@ use tilefeed::serve::DeviceReader;
 use crate::Outcome;
 use crate::shop::{PLAIN, ROW_BYTES, Shop};
 
-/// Opens lavapipe twice, and fails on any message of the validation layer.
-fn on_lavapipe(test: impl FnOnce([Arc<Gpu>; 2]) -> Outcome) -> Outcome {
+/// Opens the last device, which in CI is lavapipe, twice, and fails on any message of the validation layer.
+fn on_vulkan(test: impl FnOnce([Arc<Gpu>; 2]) -> Outcome) -> Outcome {
     // The tests share one physical device, and so one budget.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -25,7 +25,7 @@ fn on_lavapipe(test: impl FnOnce([Arc<Gpu>; 2]) -> Outcome) -> Outcome {
     let open = || vulkan::open_validated(last, &validation).map(Arc::new);
     let gpus = [open()?, open()?];
     let ledger = gpus[0].context().ledger().clone();
-    ensure!(gpus[0].facts()?.class == Class::Software && ledger == *gpus[1].context().ledger());
+    ensure!(ledger == *gpus[1].context().ledger());
     ledger.set_limits(None, 0)?;
     ledger.set_timeout(Duration::from_secs(20));
     test(gpus)?;
@@ -39,7 +39,7 @@ fn on_lavapipe(test: impl FnOnce([Arc<Gpu>; 2]) -> Outcome) -> Outcome {
 #[test]
 #[ignore = "needs lavapipe and the validation layer"]
 fn histories_give_the_models_rows() -> Outcome {
-    on_lavapipe(|[gpu, other]| {
+    on_vulkan(|[gpu, other]| {
         for seed in [100, 101] {
             let stats = crate::model::play(seed, 1200, [gpu.clone(), other.clone()], || ())?;
             ensure!(stats.hits > 500 && stats.invalidated > 0, "{stats:?}");
@@ -51,13 +51,13 @@ fn histories_give_the_models_rows() -> Outcome {
 #[test]
 #[ignore = "needs lavapipe and the validation layer"]
 fn threads_see_all_of_a_batch_or_none() -> Outcome {
-    on_lavapipe(|[gpu, _]| crate::model::race(gpu, 34))
+    on_vulkan(|[gpu, _]| crate::model::race(gpu, 34))
 }
 
 #[test]
 #[ignore = "needs lavapipe and the validation layer"]
 fn a_warm_lookup_sends_only_its_picks_and_offsets() -> Outcome {
-    on_lavapipe(|[gpu, _]| {
+    on_vulkan(|[gpu, _]| {
         let (shop, ids) = (Shop::new()?, Vec::from_iter(0..200_u32));
         let request = Lookup::pool(&shop.tables[PLAIN], &ids, &[0, 50, 200], Mode::Sum);
         let sent = |reader: &mut DeviceReader| {
@@ -75,7 +75,7 @@ fn a_warm_lookup_sends_only_its_picks_and_offsets() -> Outcome {
 #[test]
 #[ignore = "needs lavapipe and the validation layer"]
 fn the_cache_makes_room_for_lookups_that_it_would_cramp() -> Outcome {
-    on_lavapipe(|[gpu, _]| {
+    on_vulkan(|[gpu, _]| {
         let (shop, ids) = (Shop::new()?, Vec::from_iter(0..300_u32));
         let ledger = gpu.context().ledger().clone();
         ledger.set_limits(Some(1 << 20), 0)?;
@@ -96,7 +96,7 @@ fn the_cache_makes_room_for_lookups_that_it_would_cramp() -> Outcome {
 #[test]
 #[ignore = "needs lavapipe and the validation layer"]
 fn searches_on_two_contexts_share_what_a_model_leaves() -> Outcome {
-    on_lavapipe(|gpus| {
+    on_vulkan(|gpus| {
         let rows = Vec::from_iter((0..64_000_u16).map(|at| f32::from(at / 16)));
         let queries = Matrix::new(&[1234.25; 16], 16)?;
         let search = Search::new(Matrix::new(&rows, 16)?.into(), queries, Metric::L2, 2)?;
