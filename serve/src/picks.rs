@@ -1,7 +1,6 @@
 //! A lookup's translation from ids to picks among the distinct rows.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tilefeed_compute::{Device, Error, Gather, Mode, RowFormat, Usage};
 use tilefeed_store::Flat;
 

@@ -3,9 +3,10 @@
 //! A slot is free, taken by a row, or promised to a row that is being copied. In any of those
 //! states it may be pinned by lookups that read it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tilefeed_compute::RowFormat;
 use tilefeed_compute::driver::Buffer;
 
@@ -66,7 +67,7 @@ impl Shelf {
             chunk_rows,
             chunks_max,
             chunks: Vec::new(),
-            index: HashMap::new(),
+            index: HashMap::default(),
             owners: Vec::new(),
             pins: Vec::new(),
             free: VecDeque::new(),
