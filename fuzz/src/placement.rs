@@ -89,9 +89,9 @@ fn assert_packs(placement: &Placement) {
     static FILE: LazyLock<Vec<u8>> = LazyLock::new(|| rows::npy(TABLE_ROWS, WIDTH));
     let memory = Memory::new();
     memory.put("table.npy", FILE.clone());
-    let source = tilefeed::Source::open_in(&*memory, "table.npy".as_ref(), None).unwrap();
+    let source = tilefeed::Source::open_in(&*memory.storage(), "table.npy".as_ref(), None).unwrap();
     let packer = Packer::new()
-        .storage(memory.clone())
+        .storage(memory.storage())
         .table(&source, Some(placement));
     let fits = placement.rows() <= TABLE_ROWS.into() && placement.widest_page() <= 4;
     assert_eq!(packer.write("store", |_, _| {}).is_ok(), fits);

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 use tilefeed::{Codec, Error, Lookup, Output, Reader, ReaderOptions, RowFormat, Source, Store};
 use tilefeed::{Table, npy_header};
@@ -32,10 +31,10 @@ pub(crate) fn value(row: u16, column: u16) -> f32 {
 }
 
 /// Puts [`npy`] in `memory` as `NAME.npy`, and opens it.
-pub(crate) fn source(memory: &Arc<Memory>, name: &str, rows: u16, width: u16) -> Source {
+pub(crate) fn source(memory: &Memory, name: &str, rows: u16, width: u16) -> Source {
     let path = format!("{name}.npy");
     memory.put(&path, npy(rows, width));
-    Source::open_in(&**memory, path.as_ref(), None).unwrap()
+    Source::open_in(&*memory.storage(), path.as_ref(), None).unwrap()
 }
 
 /// One that is quick to make.

@@ -9,7 +9,7 @@
 //! - All of that holds after a repair too, and a store that a repair calls sound verifies.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use arbitrary::{Result, Unstructured};
 use tilefeed::plan::Placement;
@@ -43,7 +43,7 @@ static SAMPLES: LazyLock<Vec<Sample>> = LazyLock::new(|| {
     let keys = Keys::new(&Vec::from_iter((0..40_u64).map(|row| row * row * 1001))).unwrap();
     let with_default = keys.clone().default_row(&[1.0; 64]);
     let side_pages = [vec![1, 20, 39], vec![0, 20]];
-    let new = || Packer::new().storage(memory.clone());
+    let new = || Packer::new().storage(memory.storage());
     let packers = [
         ("a", new().table(&items, None)),
         ("a", new().table(&items, Some(&moved))),
@@ -83,7 +83,7 @@ static SAMPLES: LazyLock<Vec<Sample>> = LazyLock::new(|| {
     samples.collect()
 });
 
-fn open(memory: &Arc<Memory>, path: &str, is_side_file: bool) -> Option<Store> {
+fn open(memory: &Memory, path: &str, is_side_file: bool) -> Option<Store> {
     static TABLE: LazyLock<Vec<u8>> = LazyLock::new(|| rows::npy(CHECKPOINT.0, CHECKPOINT.1));
     if !is_side_file {
         return memory.options().open(path).ok();
@@ -121,7 +121,7 @@ pub fn run(input: &[u8]) -> Option<()> {
     }
     if how & 16 != 0 && !sample.is_side_file {
         let repaired = Repairer::new()
-            .storage(memory.clone())
+            .storage(memory.storage())
             .repair(sample.path, |_, _| {});
         if repaired.is_ok_and(|it| it.left.is_sound()) {
             let store = memory.options().open(sample.path).unwrap();
@@ -239,7 +239,7 @@ fn assert_routes_agree(table: &Table, is_sound: bool, has_one_copy: bool) {
     let _ = reader.lookup(&Lookup::pool(table, &ids, &offsets, Mode::Sum), &mut pooled);
 }
 
-fn assert_writing_keeps_rows(store: &Store, memory: &Arc<Memory>, are_drives_alike: bool) {
+fn assert_writing_keeps_rows(store: &Store, memory: &Memory, are_drives_alike: bool) {
     let table = store.tables().next().unwrap();
     let (Ok(mut writer), Ok(mut rows)) = (store.writer(), rows::scan(&table)) else {
         return;

@@ -38,7 +38,7 @@ pub fn run(input: &[u8]) -> Option<()> {
     files
         .iter()
         .for_each(|(name, bytes)| memory.put(name, bytes.clone()));
-    let mut options = SourceOptions::new().storage(memory.clone());
+    let mut options = SourceOptions::new().storage(memory.storage());
     options = flags.all('t').fold(options, SourceOptions::tensor);
     options = flags.all('s').fold(options, SourceOptions::scale);
     options = flags
@@ -62,7 +62,7 @@ pub fn run(input: &[u8]) -> Option<()> {
         let in_place = memory.options().open_sources([source.clone()]).unwrap();
         let in_place = in_place.table(None).unwrap();
         let pack = |source: &Source| {
-            let packer = Packer::new().storage(memory.clone()).table(source, None);
+            let packer = Packer::new().storage(memory.storage()).table(source, None);
             packer.write("store", |_, _| {})
         };
         pack(&source).unwrap();

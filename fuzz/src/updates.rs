@@ -26,7 +26,7 @@ static PACKED: LazyLock<(Image, Vec<Rows>)> = LazyLock::new(|| {
     let placed = keyed.quantised(Codec::F16).unwrap().named("placed");
     let placement = Placement::from_copies([&[1, 0][..], &[0], &[1], &[0, 1]], [2]).unwrap();
     let keys = Keys::new(&[3_u64, 200, 1 << 40, u64::MAX]).unwrap();
-    let packer = Packer::new().storage(memory.clone()).table(&plain, None);
+    let packer = Packer::new().storage(memory.storage()).table(&plain, None);
     let packer = packer
         .table(&placed, Some(&placement))
         .keyed_table(&keyed, None, &keys);

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use tilefeed::{Error, Lookup, Packer, Reader, Source, StoreOptions, Table};
+use tilefeed_faulty::{Disk, Health, Loss};
 
-use crate::rack::Rack;
 use crate::support::{
-    assert_says, folder, numbered_rows, page_offset, run, with_replicas, write_f32,
+    assert_says, folder, numbered_rows, page_offset, rack, run, with_replicas, write_f32,
 };
 
 /// 384 pages, or one and a half MiB.
@@ -16,7 +16,7 @@ const ROWS: u32 = 6144;
 const MIB: usize = 1 << 20;
 
 struct Bench {
-    rack: Arc<Rack>,
+    rack: Arc<Disk>,
     source: Source,
     _folder: TempDir,
 }
@@ -30,7 +30,7 @@ impl Bench {
             &numbered_rows(0..ROWS),
         );
         Self {
-            rack: Rack::new(device_bytes),
+            rack: rack(device_bytes),
             source,
             _folder: folder,
         }
@@ -55,7 +55,8 @@ impl Bench {
     }
 
     fn flip(&self, device: &str, offset: u64) {
-        self.rack.device(device).bytes[usize::try_from(offset).unwrap()] ^= 1;
+        self.rack
+            .tamper(device, |bytes| bytes[usize::try_from(offset).unwrap()] ^= 1);
     }
 }
 
@@ -124,8 +125,8 @@ fn drives_that_do_not_belong_together_are_refused() {
     ] {
         assert_says(bench.open(path), words);
     }
-    let copy = bench.rack.device("a").bytes.clone();
-    bench.rack.device("c").bytes = copy;
+    let copy = bench.rack.contents("a").unwrap();
+    bench.rack.tamper("c", |bytes| *bytes = copy);
     assert_says(bench.open("stripe:a,c"), "one stripe is there twice");
 
     bench.pack("mirror:a,b").unwrap();
@@ -150,7 +151,7 @@ fn mirrors_share_reads_by_queue_depth() {
         run(&mut reader, Lookup::gather(&table, &[id])).unwrap();
     }
     assert_eq!(reads(&table), [5, 5]);
-    bench.rack.device("a").slow = true;
+    bench.rack.set_health("a", Health::Slow);
     assert_serves_all(&table, &mut reader);
     let reads = reads(&table);
     assert!(reads[1] > 5 * reads[0], "{reads:?}");
@@ -165,7 +166,7 @@ fn reads_move_off_a_dead_mirror_and_back_when_it_revives() {
         .depth(8)
         .open(table.store())
         .unwrap();
-    bench.rack.device("a").life = Some(20);
+    bench.rack.set_health("a", Health::DiesAfter(20));
     assert_serves_all(&table, &mut reader);
     let a = table.store().drives().remove(0);
     assert!(
@@ -173,12 +174,13 @@ fn reads_move_off_a_dead_mirror_and_back_when_it_revives() {
         "{a:?}"
     );
 
-    bench.rack.device("b").life = Some(0);
+    bench.rack.set_health("b", Health::DiesAfter(0));
     assert_says(
         run(&mut reader, Lookup::gather(&table, &[0])),
-        "cannot be read: the device is dead",
+        "cannot be read: the faulty disk says no",
     );
-    (bench.rack.device("a").life, bench.rack.device("b").life) = (None, None);
+    bench.rack.set_health("a", Health::Sound);
+    bench.rack.set_health("b", Health::Sound);
     let patience = Instant::now() + Duration::from_secs(60);
     while table
         .store()
@@ -197,11 +199,11 @@ fn reads_move_off_a_mirror_that_hangs() {
     bench.pack("mirror:a,b").unwrap();
     let table = bench.open("mirror:a,b").unwrap();
     let mut reader = table.reader().unwrap();
-    bench.rack.device("a").hung = true;
+    bench.rack.set_health("a", Health::Hung);
     assert_serves_all(&table, &mut reader);
     assert!(table.store().drives()[0].trouble.is_some());
     // Its answers, when they come at last, are for nobody.
-    bench.rack.device("a").hung = false;
+    bench.rack.set_health("a", Health::Sound);
     assert_serves_all(&table, &mut reader);
 }
 
@@ -230,7 +232,7 @@ fn pinned_pages_come_from_whichever_mirror_has_them() {
 
 #[test]
 fn a_device_is_never_a_source() {
-    let refused = Source::open_in(&*Rack::new(MIB), "a".as_ref(), None);
+    let refused = Source::open_in(&*rack(MIB), "a".as_ref(), None);
     assert_says(refused, "a: is a device; a table must be in a file");
 }
 
@@ -264,12 +266,12 @@ fn a_device_that_holds_anything_else_is_left_alone() {
     for offset in [0, 1080, 1_500_000, 4 * MIB as u64 - 1] {
         let bench = Bench::new(4 * MIB);
         bench.flip("b", offset);
-        let before = ["a", "b"].map(|name| bench.rack.device(name).bytes.clone());
+        let before = ["a", "b"].map(|name| bench.rack.contents(name).unwrap());
         assert_says(
             bench.pack("mirror:a,b"),
             &format!("b: holds data that is not a tilefeed store, at byte {offset}"),
         );
-        assert!(before == ["a", "b"].map(|name| bench.rack.device(name).bytes.clone()));
+        assert!(before == ["a", "b"].map(|name| bench.rack.contents(name).unwrap()));
 
         bench
             .packer()
@@ -290,14 +292,12 @@ fn an_interrupted_pack_leaves_a_whole_store_or_nothing_that_opens() {
     for life in 0.. {
         for power_lost in [false, true] {
             bench.pack("a").unwrap();
-            bench.rack.device("a").life = Some(life);
+            bench.rack.set_health("a", Health::DiesAfter(life));
             let finished = bench.pack("a").is_ok();
-            let mut device = bench.rack.device("a");
-            device.life = None;
+            bench.rack.set_health("a", Health::Sound);
             if power_lost {
-                device.bytes = device.durable.clone();
+                bench.rack.cut_power(Loss::All);
             }
-            drop(device);
             match bench.open("a") {
                 Ok(table) => assert_serves_all(&table, &mut table.reader().unwrap()),
                 refused => {

@@ -13,7 +13,6 @@ mod inbox;
 mod keys;
 mod memory;
 mod packing;
-mod rack;
 mod reference;
 mod semantics;
 mod sets;

@@ -4,16 +4,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tilefeed::{Error, Packer, StoreOptions, Table, Update, Writer};
+use tilefeed_faulty::{Disk, Health};
 
-use crate::rack::Rack;
-use crate::support::{WIDTH, assert_says, folder, numbered_rows, page_offset, rows_of, write_f32};
+use crate::support::{
+    WIDTH, assert_says, folder, numbered_rows, page_offset, rack, rows_of, write_f32,
+};
 
 /// Half a MiB, which takes several writes.
 const ROWS: u32 = 2048;
 const MIRROR: &str = "mirror:a,b";
 
-fn pack(path: &str, device_kib: usize) -> Arc<Rack> {
-    let (folder, rack) = (folder(), Rack::new(device_kib << 10));
+fn pack(path: &str, device_kib: usize) -> Arc<Disk> {
+    let (folder, rack) = (folder(), rack(device_kib << 10));
     let source = write_f32(
         &folder.path().join("table.npy"),
         WIDTH,
@@ -24,12 +26,12 @@ fn pack(path: &str, device_kib: usize) -> Arc<Rack> {
     rack
 }
 
-fn open(rack: &Arc<Rack>, path: &str) -> Result<Table, Error> {
+fn open(rack: &Arc<Disk>, path: &str) -> Result<Table, Error> {
     let options = StoreOptions::new().cache_bytes(0).storage(rack.clone());
     options.open_table(path, None)
 }
 
-fn edit(rack: &Arc<Rack>, path: &str) -> (Table, Writer) {
+fn edit(rack: &Arc<Disk>, path: &str) -> (Table, Writer) {
     let table = open(rack, path).unwrap();
     let writer = table.store().writer().unwrap();
     (table, writer)
@@ -48,20 +50,21 @@ fn a_mirror_that_missed_updates_is_left_out_until_it_is_copied() {
         if compacts {
             writer.compact(&[], |_, _| {}).unwrap();
         }
-        let (table, before) = (open(&rack, path).unwrap(), rack.device("b").bytes.clone());
+        drop(writer);
+        let (table, before) = (open(&rack, path).unwrap(), rack.contents("b").unwrap());
         let trouble = table.store().drives().remove(1).trouble.unwrap();
         assert!(trouble.starts_with("b: is behind a"), "{trouble}");
         assert_says(table.store().writer(), "b: is behind a");
-        assert!(rack.device("b").bytes == before);
+        assert!(rack.contents("b").unwrap() == before);
 
         // Nor does a refresh turn back to it.
-        rack.device("a").life = Some(0);
+        rack.set_health("a", Health::DiesAfter(0));
         assert!(!table.store().refresh().unwrap());
-        rack.device("a").life = None;
+        rack.set_health("a", Health::Sound);
         assert_eq!(rows_of(&table, &[5]), [1.0; WIDTH]);
 
-        let newest = rack.device("a").bytes.clone();
-        rack.device("b").bytes = newest;
+        let newest = rack.contents("a").unwrap();
+        rack.tamper("b", |bytes| *bytes = newest);
         set(&mut table.store().writer().unwrap(), &table, 6, 2.0).unwrap();
         let rows = rows_of(&open(&rack, "b").unwrap(), &[5, 6]);
         assert_eq!(rows, [[1.0; WIDTH], [2.0; WIDTH]].concat());
@@ -90,10 +93,12 @@ fn mirrors_that_each_took_batches_of_their_own_are_refused() {
 #[test]
 fn a_compaction_that_meets_damage_leaves_no_write_to_land_on_the_next_batch() {
     let rack = pack("a", 2048);
-    rack.device("a").bytes[usize::try_from(page_offset(127)).unwrap()] ^= 1;
+    rack.tamper("a", |bytes| {
+        bytes[usize::try_from(page_offset(127)).unwrap()] ^= 1
+    });
     let (table, mut writer) = edit(&rack, "a");
     assert_says(writer.compact(&[], |_, _| {}), "has no sound copy");
-    assert_eq!(rack.device("a").abandoned_writes, 0);
+    assert_eq!(rack.tally().abandoned_writes, 0);
     set(&mut writer, &table, 0, 1.0).unwrap();
 
     let panicked = catch_unwind(AssertUnwindSafe(|| {
@@ -107,11 +112,11 @@ fn a_compaction_that_meets_damage_leaves_no_write_to_land_on_the_next_batch() {
 fn a_write_that_fails_on_one_mirror_is_awaited_on_the_other() {
     let rack = pack(MIRROR, 2048);
     let (table, mut writer) = edit(&rack, MIRROR);
-    rack.device("a").life = Some(0);
-    rack.device("b").slow = true;
+    rack.set_health("a", Health::DiesAfter(0));
+    rack.set_health("b", Health::Slow);
     let outcome = set(&mut writer, &table, 0, 1.0);
-    assert_says(outcome, "a: cannot write: the device is dead");
-    assert_eq!(rack.device("b").abandoned_writes, 0);
+    assert_says(outcome, "a: cannot write: the faulty disk says no");
+    assert_eq!(rack.tally().abandoned_writes, 0);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tempfile::TempDir;
 use tilefeed::io::Backend;
@@ -13,6 +14,7 @@ use tilefeed::{
     Codec, Error, Integers, Lookup, Packer, Reader, ReaderOptions, RowFormat, Source, StoreOptions,
     Table, npy_header,
 };
+use tilefeed_faulty::Disk;
 
 /// The width of the rows in [`Fixture::numbered`], of which 16 fill a page.
 pub(crate) const WIDTH: usize = 64;
@@ -177,4 +179,13 @@ pub(crate) fn run(reader: &mut Reader, lookup: Lookup) -> Result<Vec<f32>, Error
 pub(crate) fn assert_says<T: std::fmt::Debug>(result: Result<T, Error>, words: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(words), "{message:?} should say {words:?}");
+}
+
+/// Blank devices called `a`, `b` and `c`.
+pub(crate) fn rack(device_bytes: usize) -> Arc<Disk> {
+    let disk = Disk::new(0);
+    for name in ["a", "b", "c"] {
+        disk.plug_in(name, device_bytes);
+    }
+    Arc::new(disk)
 }

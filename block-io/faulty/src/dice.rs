@@ -65,6 +65,8 @@ pub struct Tally {
     pub reordered: u64,
     /// Blocks that a loss of power left without their last write.
     pub lost_blocks: u64,
+    /// Writes whose queue was dropped first. A real device could make them at any later time.
+    pub abandoned_writes: u64,
     /// Files that are open now. A queue keeps its files open.
     pub open_files: usize,
 }

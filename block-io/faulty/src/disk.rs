@@ -24,15 +24,30 @@ pub(crate) struct State {
     pub(crate) synced_names: BTreeMap<PathBuf, u64>,
     /// For all files together, but for those from [`Disk::put`].
     capacity: usize,
+    pub(crate) sector_bytes: usize,
 }
 
 pub(crate) struct Node {
     pub(crate) medium: Medium,
     pub(crate) kind: Kind,
+    pub(crate) health: Health,
     pub(crate) handles: usize,
     pub(crate) is_locked: bool,
     /// Whether it may hold bytes that nobody wrote there, for a reason other than a torn write.
     pub(crate) is_scarred: bool,
+}
+
+/// How one file or device answers the requests of a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// As the rest of the disk does.
+    Sound,
+    /// They complete only on every twentieth poll.
+    Slow,
+    /// They do not complete.
+    Hung,
+    /// So many more are served, and the rest fail and change nothing.
+    DiesAfter(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +68,7 @@ impl Disk {
             names: BTreeMap::new(),
             synced_names: BTreeMap::new(),
             capacity: usize::MAX,
+            sector_bytes: BLOCK,
         })))
     }
 
@@ -113,6 +129,18 @@ impl Disk {
     pub fn set_free_bytes(&self, bytes: Option<usize>) {
         let mut state = self.lock();
         state.capacity = bytes.map_or(usize::MAX, |bytes| state.used() + bytes);
+    }
+
+    /// Lets later queues read units of this size, which is a block's at first.
+    pub fn set_sector_bytes(&self, bytes: usize) {
+        self.lock().sector_bytes = bytes;
+    }
+
+    /// Changes how a file or a device answers, also to the requests that are in flight.
+    pub fn set_health(&self, path: impl AsRef<Path>, health: Health) {
+        let mut state = self.lock();
+        let number = state.names[path.as_ref()];
+        state.node(number).health = health;
     }
 
     /// Makes operations go wrong at random from now on.
@@ -187,6 +215,7 @@ impl State {
         let node = Node {
             medium: Medium::new(bytes),
             kind,
+            health: Health::Sound,
             handles: 0,
             is_locked: false,
             is_scarred: false,

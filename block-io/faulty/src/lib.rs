@@ -1,7 +1,7 @@
 //! A disk in memory that misbehaves from a seed, for tests.
 //!
-//! A [`Disk`] is a [`Storage`](tilefeed_block_io::Storage) with one folder of files, and any
-//! number of raw devices. It delays, reorders, shortens, fails, corrupts, misplaces and swallows
+//! A [`Disk`] is a [`Storage`](tilefeed_block_io::Storage) with files, and any number of raw
+//! devices. It delays, reorders, shortens, fails, corrupts, misplaces and swallows
 //! I/O, either at random [`Odds`] or in one [`Strike`] at a chosen operation. It forgets what was
 //! not synced when it loses power. The same seed and the same calls give the same faults.
 //!
@@ -31,5 +31,5 @@ mod queue;
 mod storage;
 
 pub use self::dice::{Fault, Odds, Strike, Tally};
-pub use self::disk::Disk;
+pub use self::disk::{Disk, Health};
 pub use self::medium::Loss;

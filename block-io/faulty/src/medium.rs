@@ -82,7 +82,10 @@ impl Medium {
     }
 
     pub(crate) fn resize(&mut self, len: usize) {
-        self.durable.resize(len, 0);
+        // Under a fuzzer's instruments, `resize` would go byte by byte.
+        let zeros = vec![0; len.saturating_sub(self.len())];
+        self.durable.extend_from_slice(&zeros);
+        self.durable.truncate(len);
         self.cached.split_off(&len.div_ceil(BLOCK));
     }
 

@@ -11,7 +11,7 @@ use tilefeed_block_io::{
 };
 
 use crate::dice::{Fault, Operation, Verdict, failure};
-use crate::disk::{Disk, Kind, State};
+use crate::disk::{Disk, Health, Kind, State};
 use crate::medium::BLOCK;
 use crate::storage::{Handle, position};
 
@@ -24,6 +24,7 @@ pub(crate) struct FaultyQueue {
     route: Route,
     /// Oldest first, each with the writes that its file had had when it was pushed.
     pending: Vec<(Request, u64)>,
+    polls: u64,
     signal: Option<Arc<Signal>>,
 }
 
@@ -33,13 +34,16 @@ impl FaultyQueue {
         files: Vec<Arc<Handle>>,
         options: QueueOptions,
     ) -> io::Result<Self> {
+        let mut route = Route::new("faulty");
+        route.alignment = disk.lock().sector_bytes;
         Ok(Self {
             disk: disk.clone(),
             files,
             buffers: BufferPool::new(options)?,
             depth: options.depth,
-            route: Route::new("faulty"),
+            route,
             pending: Vec::new(),
+            polls: 0,
             signal: None,
         })
     }
@@ -93,6 +97,12 @@ impl Queue for FaultyQueue {
     fn poll(&mut self, finished: &mut Vec<Completion>) -> io::Result<()> {
         self.submit()?;
         let state = &mut *self.disk.lock();
+        self.polls += 1;
+        let is_stuck = |(request, _): &mut (Request, u64)| {
+            let health = state.node(self.files[request.file].node).health;
+            health == Health::Hung || health == Health::Slow && !self.polls.is_multiple_of(20)
+        };
+        let stuck = Vec::from_iter(self.pending.extract_if(.., is_stuck));
         for _ in 0..self.pending.len() {
             if state.dice.rng.random_bool(state.dice.odds.delay) {
                 continue;
@@ -102,6 +112,7 @@ impl Queue for FaultyQueue {
             let (mut request, writes) = self.pending.remove(at);
             let (node, offset) = (self.files[request.file].node, position(request.offset));
             let result = match (request.operation, &mut request.buffer) {
+                _ if !state.lives(node) => Err(failure()),
                 (block_io::Operation::Read, Some(it)) => {
                     state.read(node, offset, &mut it[..request.len])
                 }
@@ -116,6 +127,7 @@ impl Queue for FaultyQueue {
                 result,
             });
         }
+        self.pending.splice(..0, stuck);
         Ok(())
     }
 
@@ -147,6 +159,7 @@ impl Drop for FaultyQueue {
             if let (block_io::Operation::Write, Some(bytes)) = (request.operation, &request.buffer)
             {
                 let (node, offset) = (self.files[request.file].node, position(request.offset));
+                state.dice.tally.abandoned_writes += 1;
                 state.tear(node, offset, &bytes[..request.len]);
             }
         }
@@ -154,6 +167,16 @@ impl Drop for FaultyQueue {
 }
 
 impl State {
+    /// Whether it has the life for one more request, which this spends.
+    fn lives(&mut self, number: u64) -> bool {
+        match &mut self.node(number).health {
+            Health::DiesAfter(0) => return false,
+            Health::DiesAfter(left) => *left -= 1,
+            _ => {}
+        }
+        true
+    }
+
     fn read(&mut self, number: u64, offset: usize, out: &mut [u8]) -> io::Result<usize> {
         let node = &self.nodes[&number];
         let operation = match node.kind {

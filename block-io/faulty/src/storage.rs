@@ -1,6 +1,7 @@
 //! The disk as the program sees it: files, locks and renames.
 
 use std::any::Any;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -48,6 +49,13 @@ impl Disk {
 impl Storage for Disk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         Ok(Arc::new(self.existing(path, false)?))
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Option<Vec<OsString>>> {
+        let state = self.lock();
+        let inside = state.names.keys().filter(|it| it.parent() == Some(path));
+        let names = Vec::from_iter(inside.filter_map(|it| Some(it.file_name()?.to_owned())));
+        Ok((!names.is_empty()).then_some(names))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {

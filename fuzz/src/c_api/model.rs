@@ -41,7 +41,7 @@ static FILES: LazyLock<[(Vec<u8>, Vec<Model>); 2]> = LazyLock::new(|| {
     let keys = Keys::new(&Vec::from_iter((0..ROWS).map(|row| 2 * u64::from(row)))).unwrap();
     let keys = keys.default_row(&DEFAULT_ROW);
     let packer = Packer::new()
-        .storage(memory.clone())
+        .storage(memory.storage())
         .table(&items, Some(&placement));
     packer
         .keyed_table(&users, None, &keys)
