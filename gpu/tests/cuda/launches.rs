@@ -1,12 +1,11 @@
 //! A user's own kernels, with streams, events and pinned memory.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::thread;
 
 use tilefeed_compute::driver::{Grid, Param};
 use tilefeed_gpu::cuda::Cuda;
 
+use crate::counting::measure;
 use crate::stand_in::StandIn;
 use crate::{Add, assert_misuse, buffer_of, read, user_kernel, words};
 
@@ -155,27 +154,6 @@ fn many_threads_share_a_context(cuda: &Cuda) {
     });
 }
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: the system's allocator does all the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the layout is the caller's.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        // SAFETY: the block came from `alloc`.
-        unsafe { System.dealloc(address, layout) }
-    }
-}
-
 #[test]
 fn a_launch_allocates_nothing_and_asks_only_for_the_current_context() {
     let driver = StandIn::new();
@@ -185,12 +163,10 @@ fn a_launch_allocates_nothing_and_asks_only_for_the_current_context() {
     add.launch(&mut stream, &a, &a).unwrap();
 
     let mut cost_of_ten = || {
-        let before = (driver.count("calls"), ALLOCATIONS.get());
-        (0..10).for_each(|_| add.launch(&mut stream, &a, &a).unwrap());
-        (
-            ALLOCATIONS.get() - before.1,
-            driver.count("calls") - before.0,
-        )
+        let calls = driver.count("calls");
+        let ((), usage) =
+            measure(|| (0..10).for_each(|_| add.launch(&mut stream, &a, &a).unwrap()));
+        (usage.allocations, driver.count("calls") - calls)
     };
     assert_eq!(cuda.while_current(&mut cost_of_ten).unwrap(), (0, 20));
     assert_eq!(cost_of_ten(), (0, 40));

@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 mod built;
+#[path = "../../../tests/store/counting.rs"]
+mod counting;
 mod engine;
 mod faults;
 mod graphs;

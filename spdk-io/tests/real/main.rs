@@ -2,6 +2,8 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../../../tests/store/counting.rs"]
+mod counting;
 mod host;
 mod pcie;
 mod steady;

@@ -1,49 +1,30 @@
-//! Counts the calling thread's allocations.
+//! The cost of a warm queue.
 
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+use std::hint::black_box;
 
 use tilefeed_block_io::Queue;
 
 use crate::common::push;
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: the system's allocator does the work, and the counter has no destructor to allocate for.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the layout is the caller's, under the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: `alloc` took this memory from the system's allocator.
-        unsafe { System.dealloc(memory, layout) }
-    }
-}
+use crate::counting::measure;
 
 /// How often a hundred rounds of `depth` reads allocate.
 pub(crate) fn allocations(queue: &mut dyn Queue, depth: u8) -> usize {
     let mut finished = Vec::with_capacity(depth.into());
-    let before = ALLOCATIONS.get();
-    assert!(before > 0, "the counter is not counting");
-    for _ in 0..100 {
-        push(queue, 0, 0..depth.into());
-        while queue.in_flight() > 0 {
-            queue.wait(&mut finished, None).unwrap();
+    assert!(
+        measure(|| black_box(Box::new(0))).1.allocations > 0,
+        "the counter is not counting"
+    );
+    let ((), usage) = measure(|| {
+        for _ in 0..100 {
+            push(queue, 0, 0..depth.into());
+            while queue.in_flight() > 0 {
+                queue.wait(&mut finished, None).unwrap();
+            }
+            for done in finished.drain(..) {
+                done.result.unwrap();
+                queue.return_buffer(done.buffer.unwrap());
+            }
         }
-        for done in finished.drain(..) {
-            done.result.unwrap();
-            queue.return_buffer(done.buffer.unwrap());
-        }
-    }
-    ALLOCATIONS.get() - before
+    });
+    usage.allocations
 }
