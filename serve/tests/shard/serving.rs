@@ -11,7 +11,7 @@ use tilefeed_compute::{Codec, Cpu, Matrix, Metric, Mode};
 use tilefeed_remote::{Builder, Group, Progress, Runtime};
 use tilefeed_serve::shard::{Request, Shard, ShardMap, ShardedTable};
 use tilefeed_serve::{Error, Scan};
-use tilefeed_store::{Lookup, Packer, Source, Store, StoreOptions, Table};
+use tilefeed_store::{Keys, Lookup, Packer, Source, Store, StoreOptions, Table};
 
 use crate::mpirun::on_real_ranks;
 use crate::{Fixture, WIDTH, pack, scattered};
@@ -215,6 +215,18 @@ fn bad_requests_are_named_and_touch_nothing() {
             table.lookup(&Request::gather(&[499]), &mut output).unwrap();
         });
     });
+}
+
+#[test]
+fn a_shard_that_was_packed_with_keys_is_refused() {
+    let (fixture, keys) = (Fixture::new(2), Keys::new(&[1_u64 << 40]).unwrap());
+    ShardMap::pack(&fixture.source, &[0, 1], fixture.path("t.tf"), |part| {
+        let packer = Packer::new().keyed_table(part.source(), None, &keys);
+        packer.write(part.path(), |_, _| {}).map(drop)
+    })
+    .unwrap();
+    let refusal = Shard::open(fixture.path("t.tf"), 0, &StoreOptions::new()).unwrap_err();
+    assert!(refusal.to_string().contains("has keys"), "{refusal}");
 }
 
 #[test]
