@@ -4,7 +4,7 @@ mod files;
 mod support;
 
 use std::fs;
-use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::os::unix::fs::FileExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -233,38 +233,6 @@ fn damage_fails_verify_and_lookup() {
 }
 
 #[test]
-fn a_pipe_is_written_to_and_not_replaced() {
-    let desk = Desk::packed();
-    let pipe = desk.path("pipe");
-    assert!(
-        Command::new("mkfifo")
-            .arg(&pipe)
-            .status()
-            .unwrap()
-            .success()
-    );
-    let drain = std::thread::spawn(move || fs::read(pipe).unwrap());
-    desk.json("lookup store log -o pipe");
-    assert_eq!(drain.join().unwrap().len(), 128 + 10 * 256);
-    assert_eq!(desk.run("pack table.npy -o pipe").status.code(), Some(1));
-    assert!(
-        fs::metadata(desk.path("pipe"))
-            .unwrap()
-            .file_type()
-            .is_fifo()
-    );
-}
-
-#[test]
-fn a_link_is_followed_even_if_it_dangles() {
-    let desk = Desk::packed();
-    std::os::unix::fs::symlink("out.npy", desk.path("link")).unwrap();
-    desk.json("lookup store log -o link");
-    assert!(desk.path("link").is_symlink());
-    assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
-}
-
-#[test]
 fn info_describes_stores_and_table_files() {
     let desk = Desk::packed();
     for source in ["store", "table.npy"] {
@@ -386,47 +354,4 @@ fn a_block_device_is_a_store() {
         desk.json(&format!("lookup {device} log -o out.npy --io {io}"));
         assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
     }
-}
-
-/// The calls that make outputs durable, in order: `f` syncs a file, `n` gives one its name, and `d`
-/// syncs the folder.
-#[test]
-#[ignore = "needs strace"]
-fn outputs_are_synced_before_they_are_named_and_their_folder_after() {
-    let desk = Desk::new();
-    let steps = |args: &str| {
-        let traced = std::process::Command::new("strace")
-            .args([
-                "-f",
-                "-y",
-                "-z",
-                "-o",
-                "trace",
-                "-e",
-                "trace=fsync,/^rename,/^link",
-            ])
-            .arg(env!("CARGO_BIN_EXE_tilefeed"))
-            .args(args.split(' '))
-            .current_dir(&desk.0)
-            .output()
-            .unwrap();
-        assert!(traced.status.success(), "{traced:?}");
-        let folder = format!("{}>)", desk.0.path().canonicalize().unwrap().display());
-        let step = |line: &str| match line.split_once('(')? {
-            (call, _) if call.ends_with("fsync") && line.contains(&folder) => Some('d'),
-            (call, _) if call.ends_with("fsync") => Some('f'),
-            // A file with no name gets a hidden one first.
-            (_, rest) => (!rest.rsplit(['"', '/']).nth(1)?.starts_with('.')).then_some('n'),
-        };
-        let trace = std::fs::read_to_string(desk.path("trace")).unwrap();
-        trace.lines().filter_map(step).collect::<String>()
-    };
-    let commands = [
-        ("plan log -o placement --rows-per-page 16", "fnd"),
-        ("pack table.npy -o store", "fnd"),
-        ("compact store", "dfnd"),
-        ("lookup store log -o out.npy", "fnd"),
-        ("pack table.npy -o map --shards 2", "fndfnddfnd"),
-    ];
-    assert_eq!(commands.map(|it| steps(it.0)), commands.map(|it| it.1));
 }

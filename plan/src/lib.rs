@@ -33,7 +33,7 @@ pub use error::{Error, Location};
 pub use evaluate::{Evaluation, evaluate};
 pub use log::{IdSpace, Ids, LogFormat, LogOptions, QueryLog, Vocabulary};
 pub use options::{Effort, PlanOptions, Progress};
-pub use placement::Placement;
+pub use placement::{Placement, pinned_path};
 pub use planner::{plan, replica_pages, replicate};
 pub use shard::shard;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
-use tilefeed::internal::{refuse_store, refuse_table};
+use tilefeed::internal::{pinned_path, refuse_store, refuse_table};
 use tilefeed::plan::{self, Effort, IdSpace, Ids, LogFormat, LogOptions, PlanOptions, QueryLog};
 
 use crate::array::Array;
@@ -215,7 +215,7 @@ impl Placement {
     }
 
     fn write(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
-        for file in [&path, &path.with_added_extension("pinned")] {
+        for file in [&path, &pinned_path(&path)] {
             py.detach(|| refuse_table(file).and_then(|()| refuse_store(file)))?;
         }
         Ok(py.detach(|| self.0.write(path))?)

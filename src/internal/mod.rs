@@ -4,6 +4,7 @@
 mod output;
 
 pub use tilefeed_block_io::WholeFile;
+pub use tilefeed_plan::pinned_path;
 pub use tilefeed_store::{DriveSet, read_npy_ids, read_npy_vectors};
 
 #[cfg(feature = "compute")]

@@ -18,7 +18,7 @@ use tilefeed::{Error, Mode, Table};
 pub(crate) use self::io::Io;
 pub(crate) use self::log::{LogForm, row_count, vocabulary_path};
 pub(crate) use self::memory::DeviceMemory;
-pub(crate) use self::placing::{Placing, pinned_path};
+pub(crate) use self::placing::Placing;
 pub(crate) use self::source::{Opening, Tensors, read_ids};
 use crate::replay::Pooling;
 use crate::ui::Bar;

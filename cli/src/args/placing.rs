@@ -1,9 +1,10 @@
 //! Where a table's placement comes from: a file, or a log to plan from.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
+use tilefeed::internal::pinned_path;
 use tilefeed::plan::{Placement, QueryLog, replica_pages};
 
 use super::{LogForm, Planning};
@@ -28,11 +29,6 @@ pub(crate) struct Placing {
     pub(crate) form: LogForm,
     #[command(flatten, next_help_heading = "Planning, with --log")]
     pub(crate) planning: Planning,
-}
-
-/// The list of pinned ids that is read and written with a placement.
-pub(crate) fn pinned_path(placement: &Path) -> PathBuf {
-    placement.with_added_extension("pinned")
 }
 
 impl Placing {

@@ -1,7 +1,7 @@
 //! No output replaces an input, and each is durable when its command ends.
 
 use std::fs::{self, File};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{FileTypeExt, symlink};
 use std::process::Command;
 
 use super::{BRIEF, safetensors};
@@ -225,4 +225,79 @@ fn an_output_is_synced_before_it_appears_and_its_folder_after() {
         let is_durable = said.contains("file before\nfolder after\n");
         assert!(is_durable, "{args}: {said}");
     }
+}
+
+#[test]
+fn a_pipe_is_written_to_and_not_replaced() {
+    let desk = Desk::packed();
+    let pipe = desk.path("pipe");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let drain = std::thread::spawn(move || fs::read(pipe).unwrap());
+    desk.json("lookup store log -o pipe");
+    assert_eq!(drain.join().unwrap().len(), 128 + 10 * 256);
+    assert_eq!(desk.run("pack table.npy -o pipe").status.code(), Some(1));
+    assert!(
+        fs::metadata(desk.path("pipe"))
+            .unwrap()
+            .file_type()
+            .is_fifo()
+    );
+}
+
+#[test]
+fn a_link_is_followed_even_if_it_dangles() {
+    let desk = Desk::packed();
+    symlink("out.npy", desk.path("link")).unwrap();
+    desk.json("lookup store log -o link");
+    assert!(desk.path("link").is_symlink());
+    assert_eq!(desk.column(), [140.0, 54.0].repeat(5));
+}
+
+/// The calls that make outputs durable, in order: `f` syncs a file, `n` gives one its name, and `d`
+/// syncs the folder.
+#[test]
+#[ignore = "needs strace"]
+fn outputs_are_synced_before_they_are_named_and_their_folder_after() {
+    let desk = Desk::new();
+    let steps = |args: &str| {
+        let traced = Command::new("strace")
+            .args([
+                "-f",
+                "-y",
+                "-z",
+                "-o",
+                "trace",
+                "-e",
+                "trace=fsync,/^rename,/^link",
+            ])
+            .arg(env!("CARGO_BIN_EXE_tilefeed"))
+            .args(args.split(' '))
+            .current_dir(&desk.0)
+            .output()
+            .unwrap();
+        assert!(traced.status.success(), "{traced:?}");
+        let folder = format!("{}>)", desk.0.path().canonicalize().unwrap().display());
+        let step = |line: &str| match line.split_once('(')? {
+            (call, _) if call.ends_with("fsync") && line.contains(&folder) => Some('d'),
+            (call, _) if call.ends_with("fsync") => Some('f'),
+            // A file with no name gets a hidden one first.
+            (_, rest) => (!rest.rsplit(['"', '/']).nth(1)?.starts_with('.')).then_some('n'),
+        };
+        let trace = std::fs::read_to_string(desk.path("trace")).unwrap();
+        trace.lines().filter_map(step).collect::<String>()
+    };
+    let commands = [
+        ("plan log -o placement --rows-per-page 16", "fnd"),
+        ("pack table.npy -o store", "fnd"),
+        ("compact store", "dfnd"),
+        ("lookup store log -o out.npy", "fnd"),
+        ("pack table.npy -o map --shards 2", "fndfnddfnd"),
+    ];
+    assert_eq!(commands.map(|it| steps(it.0)), commands.map(|it| it.1));
 }

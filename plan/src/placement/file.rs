@@ -10,7 +10,8 @@ use tilefeed_block_io::WholeFile;
 use super::{MAX_COPIES, Placement};
 use crate::{Error, Location, LogFormat, LogOptions, QueryLog, index, memory, narrow};
 
-fn pinned_path(path: &Path) -> PathBuf {
+/// The list of pinned ids that is read and written with the placement at `path`.
+pub fn pinned_path(path: &Path) -> PathBuf {
     path.with_added_extension("pinned")
 }
 

@@ -5,6 +5,7 @@ mod file;
 use std::fmt;
 use std::path::Path;
 
+pub use self::file::pinned_path;
 use crate::options::check_replicate;
 use crate::{Error, Location, narrow};
 

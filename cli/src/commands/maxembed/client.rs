@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
+use tilefeed::internal::pinned_path;
 use tilefeed::plan::{Placement, QueryLog};
 use tilefeed::{Packer, Table};
 
 use super::read_queries;
-use crate::args::{LOG_HELP, between, number, pinned_path, positive};
+use crate::args::{LOG_HELP, between, number, positive};
 use crate::measure::{Extras, Load, Measured};
 use crate::output::{check_path, write_whole};
 use crate::replay::{Answer, Replay};

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
+use tilefeed::internal::pinned_path;
 use tilefeed::plan::{LogFormat, Placement, PlanOptions, Progress, plan, replicate};
 
 use super::{read_in_form, read_queries};
-use crate::args::{LOG_HELP, LogForm, number, pinned_path};
+use crate::args::{LOG_HELP, LogForm, number};
 use crate::output::{check_path, check_placement_path};
 use crate::report::Report;
 use crate::ui::{Bar, count, ratio};
