@@ -72,7 +72,7 @@ proptest! {
 
         prop_assert_eq!((placement.rows(), homes), (rows, rows.div_ceil(width)));
         prop_assert!(placement.widest_page() <= width);
-        prop_assert!(placement.pages() - homes <= (replicate * rows).div_ceil(100).div_ceil(width));
+        prop_assert!(placement.pages() - homes <= (replicate * rows / 100).div_ceil(width));
         prop_assert_eq!(pinned.len(), (pin * rows / 100) as usize);
         let mut pages = BTreeSet::<u32>::new();
         for row in 0..rows {
@@ -117,6 +117,24 @@ fn planted_pages_are_found() {
         let placement = planned(&train, &PlanOptions::new(16).rows(1600).effort(effort));
         assert_eq!(reads(&placement, &test, 1), 1.0, "{effort:?}");
     }
+}
+
+#[test]
+fn clusters_keep_their_rare_rows() {
+    // Clusters, and the rows within each, differ widely in use. One id in ten is from anywhere.
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(5);
+    let mut skewed =
+        |end: u32, halvings| random.random_range(0..end) >> random.random_range(0..halvings);
+    let log = QueryLog::from_queries((0..20_000).map(|query| {
+        let start = 16 * skewed(128, 5);
+        let mut ids = [(); 5].map(|()| start + skewed(16, 4));
+        ids[0] = [ids[0], skewed(2048, 8) * 77 % 2048][query % 2];
+        ids
+    }));
+    let clusters = Placement::from_copies((0..2048).map(|row| [row / 16]), []).unwrap();
+    let placement = planned(&log, &PlanOptions::new(16).rows(2048).effort(Effort::Fast));
+    let ratio = reads(&placement, &log, 1) / reads(&clusters, &log, 1);
+    assert!(ratio < 1.06, "{ratio}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Simulated annealing of one group of pages, by swapping vertices.
 //!
-//! A page's *load* is the weight of the queries that read it. A vertex's *pull* towards a page is
+//! A page's load is the weight of the queries that read it. A vertex's *pull* towards a page is
 //! the weight of its edges that have another vertex there, so it adds its heat less that pull to
 //! the page's load. With every pull in a table, a swap is judged in constant time, except for the
 //! edges that hold both vertices. Those only make a swap worse, so they are counted only for the
@@ -8,6 +8,7 @@
 
 use rand::{Rng, RngCore};
 
+use super::cost::PageCost;
 use super::graph::Graph;
 use super::{HOLE, halves};
 use crate::lists::Lists;
@@ -21,48 +22,6 @@ const MOST_PINS: usize = 1 << 21;
 const LEAST_SAMPLED_EDGES: f32 = 32.0;
 /// Slots of the other page that are searched for a partner.
 const PARTNERS: usize = 16;
-
-/// What a page costs, given its load.
-///
-/// For single queries the load is the cost. A batch reads a page once however many of its queries
-/// want it, so there the cost levels off. A little of that curve is kept for single queries too:
-/// it gathers rows of like heat where the log has no better advice, which guards against batches.
-#[derive(Clone, Copy)]
-pub(super) struct PageCost {
-    linear: f32,
-    /// The reciprocal of the knee, the load at which the curved part bends.
-    per_knee: f32,
-}
-
-impl PageCost {
-    /// `queries` is the load of a page that every query reads.
-    pub(super) fn new(queries: f32, batch: usize) -> Self {
-        let knee = queries.max(1.0) / (batch as f32 / 2.0).max(24.0);
-        Self {
-            linear: 0.75 * (batch as f32).powf(-0.25),
-            per_knee: knee.recip(),
-        }
-    }
-
-    /// Close to `exp(-load / knee)`, the chance that a batch does not read the page.
-    #[inline]
-    fn unread(self, load: f32) -> f32 {
-        let x = (load * self.per_knee).max(0.0);
-        (1.0 + x * (1.0 + x * (0.5 + x / 6.0))).recip()
-    }
-
-    #[inline]
-    fn slope(self, load: f32) -> f32 {
-        self.linear + (1.0 - self.linear) * self.unread(load)
-    }
-
-    /// The cost of adding `more` to `load`. The slope at the midpoint gives the same size for a
-    /// change and for its reverse, and stays precise where a difference of two costs would not.
-    #[inline]
-    fn change(self, load: f32, more: f32) -> f32 {
-        more * self.slope(load + 0.5 * more)
-    }
-}
 
 /// A group's part of the hypergraph. A vertex is numbered by the slot in which it started.
 pub(super) struct Group {
@@ -282,10 +241,12 @@ impl Group {
             self.added_load(into.vertex, out.page) - self.burden[out.vertex as usize]
         });
 
-        // Chance moves a vertex's counts by the root of its heat, so the temperature does too.
+        // Chance moves a vertex's counts by the root of its heat, and its gains grow with the heat
+        // itself. The temperature lies between the two, or the most used vertices would never move.
         let heat = self.heat[a.vertex as usize].min(self.heat[b.vertex as usize]);
-        let scale =
-            temperature * (heat / 32.0).sqrt() * (cost.slope(loads[0]) + cost.slope(loads[1]));
+        let root = (heat / 32.0).sqrt();
+        let slopes = cost.slope(loads[0]) + cost.slope(loads[1]);
+        let scale = temperature * root * root.sqrt() * slopes;
         // The small constant keeps rounding errors from passing as gains.
         let allowed = -scale * (1.0 - random.random::<f32>()).ln() - 1e-3;
         if loss(more) >= allowed {
@@ -384,7 +345,12 @@ mod tests {
         let graph = edges.index();
         let start: Vec<u32> = (0..58).chain([HOLE; 2]).collect();
         let mut group = Group::new(&graph, &start, 5, &mut Vec::new(), &mut random);
-        group.anneal(PageCost::new(300.0, 1), 2.0, 50, &mut random);
+        group.anneal(
+            PageCost::new(&graph.heat, 4.5, 5, 1, true),
+            2.0,
+            50,
+            &mut random,
+        );
 
         let slots: Vec<u32> = group
             .slots

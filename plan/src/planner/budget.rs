@@ -8,6 +8,8 @@ use crate::{Effort, PlanOptions, QueryLog};
 pub(super) struct Budget {
     /// Longer queries are cut into parts of this size, since an edge costs its length squared.
     pub(super) longest_edge: usize,
+    /// The length of a query that counts in full, if longer ones count for less.
+    even_length: Option<f32>,
     /// How many of the most used vertices get edges to their likely companions.
     pub(super) smoothed_vertices: usize,
     pub(super) refining: Refining,
@@ -30,6 +32,8 @@ pub(super) struct Replicating {
     pub(super) pages: usize,
     /// Pages built for each one kept.
     pub(super) tries: usize,
+    /// Rows that a page takes beyond its width, before it drops the least useful.
+    pub(super) surplus: usize,
     /// The most edges of one vertex that a page looks at.
     pub(super) edges_per_vertex: usize,
     /// What each further copy of a row is worth, against the one before.
@@ -38,13 +42,14 @@ pub(super) struct Replicating {
 
 impl Budget {
     pub(super) fn new(log: &QueryLog, rows: &Rows, options: &PlanOptions) -> Self {
-        // The steps that growing, and likewise replicating, may take on a log of any size.
+        let (ids, width) = (log.ids().len(), rows.per_page());
+        let fast = options.effort == Effort::Fast;
+        // The steps that growing may take on a log of any size.
         let (steps, smoothed_vertices, rounds, tries) = match options.effort {
             Effort::Fast => (1 << 24, 0, 0, 1),
             Effort::Default => (1 << 30, 1 << 18, 10, 2),
             Effort::Max => (1 << 33, 1 << 20, 60, 6),
         };
-        let ids = log.ids().len();
         let work = |longest: usize| -> usize {
             log.iter()
                 .map(|query| query.len() * query.len().min(longest))
@@ -55,13 +60,16 @@ impl Budget {
             .into_iter()
             .find(affordable)
             .unwrap_or(32);
-        let mean_edge = (work(longest_edge) / ids.max(1)).max(2) * options.batch.min(4);
+        let mean_edge = (work(longest_edge) / ids.max(1)).max(2);
 
-        let width = rows.per_page();
-        let wanted = options.replicate * rows.len() as f64 / f64::from(options.rows_per_page);
-        let pages = whole((wanted - ROUNDING).ceil()).min((MAX_COPIES - rows.len()) / width);
-        let edges_per_vertex =
-            steps / ((pages * width).clamp(1, 4 * rows.vertices().max(1)) * mean_edge);
+        // Whole rows are counted first, so that a fraction of one does not add a page.
+        let copies = whole(options.replicate * rows.len() as f64 + ROUNDING);
+        let pages = copies.div_ceil(options.rows_per_page as usize);
+        let pages = pages.min((MAX_COPIES - rows.len()) / width);
+        // Copying may take as many, except where time must stay in step with the log's size.
+        let (steps_to_copy, least_edges) = if fast { (4 * ids, 24) } else { (steps, 48) };
+        let visits = (pages * width).clamp(1, 4 * rows.vertices().max(1));
+        let edges_per_vertex = steps_to_copy / (visits * mean_edge * options.batch.min(4));
         let tries = (edges_per_vertex / 128).clamp(1, tries);
 
         Self {
@@ -71,16 +79,25 @@ impl Budget {
             } else {
                 longest_edge
             },
+            even_length: fast.then(|| rows.mean_query()),
             smoothed_vertices: rows.vertices().min(smoothed_vertices),
             refining: Refining::new(rounds, rows.vertices() + ids / 32, width, steps),
             replicating: Replicating {
                 pages,
                 tries,
-                edges_per_vertex: (edges_per_vertex / tries).max(48),
+                surplus: if tries > 1 { width / 4 } else { 0 },
+                edges_per_vertex: (edges_per_vertex / tries).max(least_edges),
                 // A batch reads the pages of the most used rows anyway.
                 next_copy: if options.batch > 1 { 0.88 } else { 0.95 },
             },
         }
+    }
+
+    /// What a query of `length` planned rows counts for. Growing alone fits pages to long queries
+    /// that will not come again, unless those count for less. Annealing gains nothing by it.
+    pub(super) fn query_weight(&self, length: usize) -> f32 {
+        let weight = |even: f32| ((even + 1.0) / (length + 1) as f32).sqrt().sqrt();
+        self.even_length.map_or(1.0, weight)
     }
 
     /// Rows that only share a batch are weakly related, and repay less work.
@@ -97,7 +114,7 @@ impl Refining {
             rounds,
             group_pages: (if hurried { 1024 } else { 4096 } / width).clamp(4, 256),
             sweeps: if hurried { 3 } else { 8 },
-            temperature: if hurried { 0.2 } else { 0.8 },
+            temperature: if hurried { 0.25 } else { 1.1 },
         }
     }
 }

@@ -4,8 +4,12 @@ use std::collections::BinaryHeap;
 
 use super::{ranked, unranked};
 
-/// A vertex's score is its gain on this page times its appeal. Scores only rise during a page, so
-/// a vertex outside the best `room` can be ignored until it rises past them, and most are.
+/// The share of its gain that a vertex keeps at any price, so that it still beats a stranger.
+const LEAST_KEPT: f32 = 0.125;
+
+/// A vertex's score is its gain on this page, less a price, times its appeal. Scores only rise
+/// during a page, so a vertex outside the best `room` can be ignored until it rises past them, and
+/// most are.
 pub(super) struct Candidates {
     vertices: Vec<Vertex>,
     /// Counts picks over all pages, so that starting a page clears no vertex.
@@ -66,12 +70,8 @@ impl Candidates {
 
     #[inline]
     pub(super) fn credit(&mut self, vertex: u32, gain: f32) {
+        let before = self.gain(vertex);
         let state = &mut self.vertices[vertex as usize];
-        let before = if state.pick >= self.first_pick {
-            state.gain
-        } else {
-            0.0
-        };
         let listed = state.pick == self.pick && before * state.appeal > self.floor;
         (state.gain, state.pick) = (before + gain, self.pick);
         if state.gain * state.appeal > self.floor && !listed {
@@ -79,12 +79,14 @@ impl Candidates {
         }
     }
 
-    /// The free vertex with the highest score, if any has gained.
-    pub(super) fn best(&mut self) -> Option<u32> {
+    /// The free vertex with the highest score, if any has gained. A vertex's `price` is zero or
+    /// more, and stays the same throughout a page.
+    pub(super) fn best(&mut self, price: impl Fn(u32) -> f32) -> Option<u32> {
         let vertices = &self.vertices;
         let key = |vertex: u32| {
             let state = vertices[vertex as usize];
-            ranked(state.gain * state.appeal, vertex)
+            let net = (state.gain - price(vertex)).max(LEAST_KEPT * state.gain);
+            ranked(net * state.appeal.max(0.0), vertex)
         };
         if self.best.len() + self.risen.len() > 4 * self.room {
             let mut keys = std::mem::take(&mut self.best).into_vec();
@@ -106,6 +108,21 @@ impl Candidates {
         std::iter::from_fn(|| self.best.pop())
             .map(|key| unranked(key).1)
             .find(|&vertex| vertices[vertex as usize].appeal > 0.0)
+    }
+
+    /// The vertex's gain on this page.
+    #[inline]
+    pub(super) fn gain(&self, vertex: u32) -> f32 {
+        let state = self.vertices[vertex as usize];
+        if state.pick >= self.first_pick {
+            state.gain
+        } else {
+            0.0
+        }
+    }
+
+    pub(super) fn appeal(&self, vertex: u32) -> f32 {
+        self.vertices[vertex as usize].appeal.abs()
     }
 
     /// Puts a free vertex on the page.

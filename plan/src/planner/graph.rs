@@ -33,14 +33,14 @@ impl Edges {
         }
     }
 
-    /// Adds an edge for each request. One with more than `longest` planned rows is cut where
-    /// least is lost: between rows that differ in how much they are used.
+    /// Adds an edge for each request, weighted by its number of planned rows. One with more than
+    /// `longest` is cut where least is lost: between rows that differ in how much they are used.
     pub(super) fn add_requests<'a>(
         &mut self,
         requests: impl Iterator<Item = &'a [u32]>,
         rows: &Rows,
         longest: usize,
-        weight: f32,
+        weight: impl Fn(usize) -> f32,
         mut stage: Stage<'_>,
     ) {
         let mut members = Vec::new();
@@ -49,6 +49,7 @@ impl Edges {
             members.extend(request.iter().filter_map(|&row| rows.vertex(row)));
             members.sort_unstable();
             members.dedup();
+            let weight = weight(members.len());
             members
                 .chunks(longest)
                 .for_each(|part| self.add(part, weight));
@@ -83,13 +84,5 @@ pub(super) struct Graph {
 impl Graph {
     pub(super) fn vertices(&self) -> usize {
         self.heat.len()
-    }
-
-    pub(super) fn total_heat(&self) -> f32 {
-        // Summed in blocks, or the small terms would vanish beside the total.
-        self.heat
-            .chunks(4096)
-            .map(|block| block.iter().sum::<f32>())
-            .sum()
     }
 }

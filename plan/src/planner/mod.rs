@@ -3,7 +3,8 @@
 //! The rows that the log names become the vertices of a hypergraph ([`rows`], [`graph`]) and its
 //! queries the edges. A query costs one read for each page that it touches, so the aim is pages
 //! that few edges touch. [`smooth`] adds edges for pairs that the log suggests but has not shown,
-//! [`grow`] builds pages greedily, [`refine`] anneals them, and [`mod@replicate`] adds pages of copies.
+//! [`grow`] builds pages greedily, [`refine`] anneals them against their [`cost`], and
+//! [`mod@replicate`] adds pages of copies.
 //!
 //! Every budget counts steps, never time, and parallel work is cut into the same pieces on any
 //! number of threads. So a seed fixes the result.
@@ -11,10 +12,12 @@
 mod anneal;
 mod budget;
 mod candidates;
+mod cost;
 mod crew;
 mod graph;
 mod grow;
 mod in_place;
+mod reads;
 mod refine;
 mod replicate;
 mod rows;
@@ -23,8 +26,8 @@ mod smooth;
 use crate::lists::Lists;
 use crate::options::require;
 use crate::{Error, Location, Placement, PlanOptions, Progress, QueryLog};
-use anneal::PageCost;
 use budget::Budget;
+use cost::PageCost;
 use crew::Crew;
 use graph::{Edges, Graph};
 pub use in_place::replica_pages;
@@ -55,15 +58,16 @@ pub fn plan(
 ) -> Result<Placement, Error> {
     options.check()?;
     let rows = Rows::rank(log, options, &[])?;
-    let width = rows.per_page();
+    let (width, batch) = (rows.per_page(), options.batch);
     let budget = Budget::new(log, &rows, options);
     let mut crew = Crew::new(options, rows.vertices(), progress)?;
 
-    let graph = build_graph(log, &rows, options.batch, &budget, &mut crew)?;
+    let graph = build_graph(log, &rows, batch, &budget, &mut crew)?;
 
     let stage = crew.stage("growing pages", rows.vertices());
-    let mut slots = grow::home_pages(&graph, width, rows.spare_slots(), options.batch, stage);
-    let cost = PageCost::new(graph.total_heat() / rows.mean_query(), options.batch);
+    let annealed = budget.refining.rounds > 0;
+    let cost = PageCost::new(&graph.heat, rows.mean_query(), width, batch, annealed);
+    let mut slots = grow::home_pages(&graph, width, rows.spare_slots(), cost, batch, stage);
     refine::home_pages(
         &graph,
         &mut slots,
@@ -122,7 +126,7 @@ fn build_graph(
             log.requests(1),
             rows,
             budget.longest_edge,
-            1.0,
+            |length| budget.query_weight(length),
             crew.stage("indexing queries", log.len()),
         );
         for (pair, weight) in smooth::likely_pairs(&edges, budget.smoothed_vertices, crew)? {
@@ -135,7 +139,7 @@ fn build_graph(
                 batches,
                 rows,
                 budget.longest_batch_edge(),
-                BATCH_WEIGHT,
+                |_| BATCH_WEIGHT,
                 stage,
             );
         }
@@ -168,8 +172,11 @@ fn halves(word: u64) -> (u32, u32) {
     ((word >> 32) as u32, (word & 0xffff_ffff) as u32)
 }
 
-/// At most `most` of `edges`, evenly spaced, and how many each stands for.
-fn sample(edges: &[u32], most: usize) -> (impl Iterator<Item = u32>, f32) {
+/// At most `most` of `edges`, evenly spaced from a start that `phase` shifts, and how many each stands for.
+fn sample(edges: &[u32], most: usize, phase: usize) -> (impl Iterator<Item = u32>, f32) {
     let stride = edges.len().div_ceil(most).max(1);
-    (edges.iter().copied().step_by(stride), stride as f32)
+    (
+        edges[phase % stride..].iter().copied().step_by(stride),
+        stride as f32,
+    )
 }

@@ -8,8 +8,9 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use super::HOLE;
-use super::anneal::{Group, PageCost, Random};
+use super::anneal::{Group, Random};
 use super::budget::Refining;
+use super::cost::PageCost;
 use super::crew::Crew;
 use super::graph::Graph;
 use crate::{Error, narrow};

@@ -1,8 +1,8 @@
 //! Adds replica pages one at a time, each for the reads that it saves on top of those before.
 //!
-//! Each edge is kept divided into *reads*: runs of vertices that one page serves. A new page that
-//! holds `k` whole reads of an edge merges them, and saves `k - 1`. A page is grown like a home
-//! page, from the vertex that is read most wastefully.
+//! Each edge is kept divided into [reads](mod@super::reads). A new page that holds `k` whole reads
+//! of an edge merges them, and saves `k - 1`. A page is grown like a home page, from the vertex that
+//! is read most wastefully.
 
 use std::collections::BinaryHeap;
 
@@ -10,14 +10,16 @@ use super::budget::Replicating;
 use super::candidates::Candidates;
 use super::crew::Crew;
 use super::graph::Graph;
+use super::reads::{divide, merge, read_of, reads, vertices};
 use super::{ranked, sample, unranked};
 use crate::lists::Lists;
 use crate::narrow;
 
 /// The most pages that one row is on. Choosing among a row's pages takes time on every lookup.
 const MAX_PAGES_PER_ROW: u8 = 32;
-/// Marks the member that starts a read.
-const FIRST: u32 = 1 << 31;
+/// The heat at which a row's past queries are trusted by half. A rare row's companions are mostly
+/// chance, and a copy that joins them saves little on new queries.
+const TRUSTED_HEAT: f32 = 15.0;
 /// Waste or savings below this, in reads over the whole log, are rounding errors or guesswork.
 const NEGLIGIBLE: f32 = 0.05;
 
@@ -78,6 +80,8 @@ struct Replicator {
     width: usize,
     budget: Replicating,
     candidates: Candidates,
+    /// How many pages have been drafted. Each looks at another sample of a vertex's edges.
+    drafts: usize,
     copies: Vec<u8>,
     /// For each vertex, its share of the reads that serve only part of a query.
     waste: Vec<f32>,
@@ -87,14 +91,8 @@ struct Replicator {
     seeds: BinaryHeap<u64>,
     /// Whether each edge is in the current draft's list.
     listed: Vec<bool>,
-}
-
-fn reads(members: &[u32]) -> impl Iterator<Item = &[u32]> {
-    members.chunk_by(|_, next| next & FIRST == 0)
-}
-
-fn vertices(read: &[u32]) -> impl Iterator<Item = u32> {
-    read.iter().map(|member| member & !FIRST)
+    /// What the current draft would lose without each of its vertices.
+    worth: Vec<f32>,
 }
 
 /// The credit to each of `missing` vertices that only together save a read. It is less than an
@@ -122,28 +120,16 @@ impl Replicator {
         let mut by_page = Vec::new();
         for (edge, &weight) in (0..).zip(&graph.weights) {
             let members = &mut graph.members[edge];
-            by_page.clear();
-            by_page.extend(
-                members
-                    .iter()
-                    .map(|&vertex| (page_of[vertex as usize], vertex)),
-            );
-            by_page.sort_unstable();
-            let mut last_page = u32::MAX;
-            for (member, &(page, vertex)) in members.iter_mut().zip(&by_page) {
-                *member = if std::mem::replace(&mut last_page, page) == page {
-                    vertex
-                } else {
-                    vertex | FIRST
-                };
-            }
+            divide(members, page_of, &mut by_page);
             count_waste(&mut waste, members, weight);
         }
         let hope = 2.0 * (width as f32 / 16.0).sqrt();
+        let trust = graph.heat.iter().map(|heat| heat / (heat + TRUSTED_HEAT));
         Self {
             width,
             budget,
-            candidates: Candidates::new(std::iter::repeat_n(1.0, graph.vertices())),
+            candidates: Candidates::new(trust),
+            drafts: 0,
             copies: vec![1; graph.vertices()],
             promise: vec![hope; graph.vertices()],
             seeds: (0..)
@@ -152,6 +138,7 @@ impl Replicator {
                 .collect(),
             waste,
             listed: vec![false; graph.members.len()],
+            worth: vec![0.0; graph.vertices()],
             graph,
         }
     }
@@ -183,32 +170,28 @@ impl Replicator {
         let Some(seed) = self.next_seed() else {
             return false;
         };
+        self.drafts += 1;
         draft.vertices.clear();
         draft.edges.clear();
-        self.candidates.start_page(self.width);
+        self.candidates.start_page(self.width + self.budget.surplus);
         let mut next = Some(seed);
         while let Some(vertex) = next {
             self.candidates.take(vertex);
             draft.vertices.push(vertex);
             self.credit_companions(vertex, draft);
             next = (self.candidates.room() > 0)
-                .then(|| self.candidates.best())
+                .then(|| self.candidates.best(|_| 0.0))
                 .flatten();
         }
 
-        draft.saving = 0.0;
-        draft.edges.retain(|&edge| {
-            self.listed[edge as usize] = false;
-            let held = reads(&self.graph.members[edge])
-                .filter(|read| holds(&self.candidates, read))
-                .count();
-            draft.saving += (held - 1) as f32 * self.graph.weights[edge as usize];
-            held > 1
-        });
-        draft
-            .vertices
-            .iter()
-            .for_each(|&vertex| self.candidates.release(vertex, 1.0));
+        self.appraise(draft);
+        while draft.vertices.len() > self.width {
+            self.trim(draft);
+            self.appraise(draft);
+        }
+        for &vertex in &draft.vertices {
+            self.candidates.release(vertex, 1.0);
+        }
 
         if draft.saving >= NEGLIGIBLE {
             // The seed's next page would find its best companions used up.
@@ -219,10 +202,52 @@ impl Replicator {
         true
     }
 
+    /// Keeps the edges on which a draft saves reads, and counts its saving. If it has too many
+    /// vertices, also counts the worth of each.
+    fn appraise(&mut self, draft: &mut Draft) {
+        let overfull = draft.vertices.len() > self.width;
+        if overfull {
+            for &vertex in &draft.vertices {
+                self.worth[vertex as usize] = 0.0;
+            }
+        }
+        draft.saving = 0.0;
+        draft.edges.retain(|&edge| {
+            self.listed[edge as usize] = false;
+            let weight = self.graph.weights[edge as usize];
+            let held =
+                reads(&self.graph.members[edge]).filter(|read| holds(&self.candidates, read));
+            let saved = held.clone().count().saturating_sub(1);
+            draft.saving += saved as f32 * weight;
+            if overfull && saved > 0 {
+                held.flat_map(vertices)
+                    .for_each(|vertex| self.worth[vertex as usize] += weight);
+            }
+            saved > 0
+        });
+    }
+
+    /// Drops half of the vertices that do not fit, those of least worth. An early pick may have
+    /// been for companions that never came.
+    fn trim(&mut self, draft: &mut Draft) {
+        draft.vertices.sort_unstable_by_key(|&vertex| {
+            let worth = self.worth[vertex as usize] * self.candidates.appeal(vertex);
+            !ranked(worth, vertex)
+        });
+        let kept = self.width.midpoint(draft.vertices.len());
+        for vertex in draft.vertices.drain(kept..) {
+            self.candidates.release(vertex, 1.0);
+        }
+    }
+
     /// Credits the vertices that would save reads now that `vertex` is on the page.
     fn credit_companions(&mut self, vertex: u32, draft: &mut Draft) {
         let candidates = &mut self.candidates;
-        let (edges, stride) = sample(&self.graph.edges_of[vertex], self.budget.edges_per_vertex);
+        let (edges, stride) = sample(
+            &self.graph.edges_of[vertex],
+            self.budget.edges_per_vertex,
+            self.drafts,
+        );
         // The best of many sampled counts is partly luck, so they are not scaled up in full.
         let scale = stride.cbrt();
         let mut stranded = None;
@@ -271,19 +296,7 @@ impl Replicator {
                 self.graph.weights[edge as usize],
             );
             count_waste(&mut self.waste, members, -weight);
-            merged.clear();
-            merged.extend(
-                reads(members)
-                    .filter(|read| holds(&self.candidates, read))
-                    .flat_map(vertices),
-            );
-            merged[0] |= FIRST;
-            merged.extend(
-                reads(members)
-                    .filter(|read| !holds(&self.candidates, read))
-                    .flatten(),
-            );
-            members.copy_from_slice(&merged);
+            merge(members, |read| holds(&self.candidates, read), &mut merged);
             count_waste(&mut self.waste, members, weight);
         }
         for &vertex in &page.vertices {
@@ -299,19 +312,6 @@ impl Replicator {
             );
         }
     }
-}
-
-/// The read that serves `vertex`, which is one of `members`.
-#[inline]
-fn read_of(members: &[u32], vertex: u32) -> &[u32] {
-    let at = vertices(members)
-        .position(|member| member == vertex)
-        .unwrap_or(0);
-    let start = members[..=at]
-        .iter()
-        .rposition(|member| member & FIRST != 0)
-        .unwrap_or(0);
-    reads(&members[start..]).next().unwrap_or(members)
 }
 
 #[inline]

@@ -25,15 +25,7 @@ impl Rows {
     /// The `kept` rows, in rising order, are pinned beside the share that `options` asks for.
     pub(super) fn rank(log: &QueryLog, options: &PlanOptions, kept: &[u32]) -> Result<Self, Error> {
         let rows = row_count(log, options)?;
-        let mut uses = vec![0u32; rows];
-        let mut distinct = Vec::new();
-        for query in log.iter() {
-            distinct.clear();
-            distinct.extend_from_slice(query);
-            distinct.sort_unstable();
-            distinct.dedup();
-            distinct.iter().for_each(|&row| uses[row as usize] += 1);
-        }
+        let uses = count_uses(log, rows);
         let uses_of = |row: &u32| uses[*row as usize];
         let mut row_of: Vec<u32> = (0..narrow(rows)).filter(|row| uses_of(row) > 0).collect();
         row_of.retain(|row| kept.binary_search(row).is_err());
@@ -154,6 +146,19 @@ impl Rows {
     pub(super) fn into_pinned(self) -> Vec<u32> {
         self.pinned
     }
+}
+
+/// How many queries name each row.
+fn count_uses(log: &QueryLog, rows: usize) -> Vec<u32> {
+    // Beside each count is the last query that raised it, so that a repeat counts once.
+    let mut uses = vec![[0u32; 2]; rows];
+    for (number, query) in (1..).zip(log.iter().filter(|query| !query.is_empty())) {
+        for &row in query {
+            let [count, last] = &mut uses[row as usize];
+            *count += u32::from(std::mem::replace(last, number) != number);
+        }
+    }
+    uses.iter().map(|&[count, _]| count).collect()
 }
 
 /// Keeps 0.1 times 160 from counting as just over or under 16.

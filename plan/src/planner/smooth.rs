@@ -52,9 +52,9 @@ pub(super) fn likely_pairs(
 
     let mut near: Vec<Shares<NEAR>> = vec![[(0, 0.0); NEAR]; vertices];
     let one_step = |(first, task): (u32, &mut [Shares<NEAR>]), tally: &mut Tally| {
-        tally.sums.resize(vertices, 0.0);
+        tally.fit(vertices);
         for (vertex, shares) in (first..).zip(task) {
-            for edge in sample(&edges_of[vertex], SAMPLED_EDGES).0 {
+            for edge in sample(&edges_of[vertex], SAMPLED_EDGES, 0).0 {
                 let weight = (edges.members[edge].len() as f32).sqrt().recip();
                 members(edge).for_each(|other| tally.add(other, weight));
             }
@@ -66,7 +66,7 @@ pub(super) fn likely_pairs(
 
     let mut far: Vec<Shares<FAR>> = vec![[(0, 0.0); FAR]; vertices];
     let two_steps = |(first, task): (u32, &mut [Shares<FAR>]), tally: &mut Tally| {
-        tally.sums.resize(vertices, 0.0);
+        tally.fit(vertices);
         for (vertex, shares) in (first..).zip(task) {
             for (between, first_share) in present(&near[vertex as usize]) {
                 present(&near[between as usize])
@@ -85,7 +85,8 @@ pub(super) fn likely_pairs(
                 .map(|(other, share)| ([vertex.min(other), vertex.max(other)], weight * share)),
         );
     }
-    pairs.sort_by_key(|&(pair, _)| pair);
+    // A pair is listed at most twice, so the order of its weights does not change their sum.
+    pairs.sort_unstable_by_key(|&([low, high], _)| u64::from(low) << 32 | u64::from(high));
     pairs.dedup_by(|repeat, first| {
         first.1 += if first.0 == repeat.0 { repeat.1 } else { 0.0 };
         first.0 == repeat.0
@@ -108,17 +109,24 @@ fn present(shares: &[(u32, f32)]) -> impl Iterator<Item = (u32, f32)> {
 #[derive(Default)]
 struct Tally {
     sums: Vec<f32>,
+    /// The first `count` are the vertices whose sums are above zero.
     met: Vec<u32>,
+    count: usize,
     keys: Vec<u64>,
 }
 
 impl Tally {
+    fn fit(&mut self, vertices: usize) {
+        self.sums.resize(vertices, 0.0);
+        self.met.resize(vertices + 1, 0);
+    }
+
     #[inline]
     fn add(&mut self, vertex: u32, weight: f32) {
         let sum = &mut self.sums[vertex as usize];
-        if *sum == 0.0 {
-            self.met.push(vertex);
-        }
+        // Written always and kept only the first time, which saves a branch that cannot be predicted.
+        self.met[self.count] = vertex;
+        self.count += usize::from(*sum == 0.0);
         *sum += weight;
     }
 
@@ -126,7 +134,8 @@ impl Tally {
     fn take_best(&mut self, own: u32, shares: &mut [(u32, f32)], scale: impl Fn(u32) -> f32) {
         self.sums[own as usize] = 0.0;
         self.keys.clear();
-        for vertex in self.met.drain(..).filter(|&vertex| vertex != own) {
+        let met = &self.met[..std::mem::take(&mut self.count)];
+        for &vertex in met.iter().filter(|&&vertex| vertex != own) {
             self.keys.push(ranked(
                 std::mem::take(&mut self.sums[vertex as usize]) * scale(vertex),
                 vertex,
