@@ -96,16 +96,7 @@ fn check(log: &QueryLog, rows: u64, shards: usize) -> Result<u32, Error> {
             cause: format!("{rows} rows make 1 to {most} shards, not {shards}"),
         });
     }
-    let outside = |query: &[u32]| query.iter().copied().find(|&id| u64::from(id) >= rows);
-    let mut queries = log.iter().enumerate();
-    if let Some((query, id)) = queries.find_map(|(at, query)| Some((at, outside(query)?))) {
-        return Err(Error::IdOutOfRange {
-            at: log.location(query),
-            id: id.into(),
-            rows,
-            hint: "",
-        });
-    }
+    log.check_ids(rows)?;
     let fits = u32::try_from(log.ids().len().max(log.len())).and(u32::try_from(rows));
     let narrow_rows = fits.map_err(|_| Error::Limit {
         cause: "sharding takes fewer than 2^32 rows, queries and ids".to_owned(),
