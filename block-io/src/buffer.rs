@@ -87,6 +87,10 @@ impl BufferPool {
         let len = options.memory_bytes()?;
         let mapping = Mapping::new(len)
             .map_err(|cause| context(format_args!("cannot map {len} bytes of buffers"), cause))?;
+        #[cfg(target_os = "linux")]
+        if options.buffer_bytes >= 64 << 10 {
+            mapping.prefer_huge_pages();
+        }
         // SAFETY: the mapping is fresh, zeroed and `len` bytes long, and it is
         // unmapped only when dropped.
         unsafe { Self::from_raw(mapping.start, options, mapping) }
@@ -177,6 +181,14 @@ impl Mapping {
         let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }?;
         let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
         Ok(Self { start, len })
+    }
+
+    /// A long transfer is then one segment for the device, and not one for each page.
+    #[cfg(target_os = "linux")]
+    fn prefer_huge_pages(&self) {
+        let start = self.start.as_ptr().cast();
+        // SAFETY: this is the range that `new` mapped, and the advice changes no byte of it.
+        let _ = unsafe { mm::madvise(start, self.len, mm::Advice::LinuxHugepage) };
     }
 }
 

@@ -110,6 +110,24 @@ impl<'a> Bulk<'a> {
         self.drain(&mut on_read)
     }
 
+    /// As [`Bulk::stream`], but fails if any chunk does. `visit` gets a chunk's position.
+    pub(crate) fn read_chunks(
+        &mut self,
+        copy: usize,
+        extent: Extent,
+        range: Range<usize>,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        let (drives, mut outcome) = (self.drives, Ok(()));
+        self.stream(copy, extent, range, |chunk| match chunk.bytes {
+            Ok(bytes) => visit(chunk.range.start, bytes),
+            Err(cause) => {
+                outcome = Err(Error::io(&drives.members[chunk.drive].path, "read")(cause))
+            }
+        })?;
+        outcome
+    }
+
     /// Fills `out` from position `from` of an extent.
     pub(crate) fn read(
         &mut self,
@@ -118,16 +136,9 @@ impl<'a> Bulk<'a> {
         from: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let (drives, mut outcome) = (self.drives, Ok(()));
-        self.stream(copy, extent, from..from + out.len(), |chunk| {
-            match chunk.bytes {
-                Ok(bytes) => out[chunk.range.start - from..][..bytes.len()].copy_from_slice(bytes),
-                Err(cause) => {
-                    outcome = Err(Error::io(&drives.members[chunk.drive].path, "read")(cause))
-                }
-            }
-        })?;
-        outcome
+        self.read_chunks(copy, extent, from..from + out.len(), |at, bytes| {
+            out[at - from..][..bytes.len()].copy_from_slice(bytes);
+        })
     }
 
     /// Reads a section that is known to lie within the store, from the first drive that has it
@@ -213,16 +224,24 @@ impl<'a> Bulk<'a> {
     /// Checks that every drive has `bytes` at `offset`, once all writes have ended.
     pub(crate) fn read_back(&mut self, offset: Offset, bytes: &[u8]) -> Result<()> {
         self.finish_writes()?;
-        for (number, drive) in self.drives.members.iter().enumerate() {
-            let (extent, mut outcome) = (Extent::on_every_drive(offset), Ok(()));
-            self.stream(number, extent, 0..bytes.len(), |chunk| match chunk.bytes {
-                Ok(found) if *found == bytes[chunk.range] => {}
-                Ok(_) => outcome = Err(Error::read_back_changed(&drive.path)),
-                Err(cause) => outcome = Err(Error::io(&drive.path, "read")(cause)),
-            })?;
-            outcome?;
+        (0..self.drives.members.len()).try_for_each(|drive| self.read_back_on(drive, offset, bytes))
+    }
+
+    /// Checks that one drive has `bytes` at `offset`. Its writes have ended.
+    pub(crate) fn read_back_on(
+        &mut self,
+        drive: usize,
+        offset: Offset,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let (extent, mut is_same) = (Extent::on_every_drive(offset), true);
+        self.read_chunks(drive, extent, 0..bytes.len(), |at, found| {
+            is_same &= bytes[at..].starts_with(found);
+        })?;
+        match is_same {
+            true => Ok(()),
+            false => Err(Error::read_back_changed(&self.drives.members[drive].path)),
         }
-        Ok(())
     }
 
     /// Waits until all that was written can be read back.

@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use crate::bulk::Bulk;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::{Extent, SUPERBLOCKS_BYTES, Superblock};
 use crate::units::{ALIGN, Offset};
 
@@ -59,9 +59,8 @@ fn put(bulk: &mut Bulk, drives: Range<usize>, offset: usize, superblock: Superbl
     }
     bulk.flush()?;
     for drive in drives {
-        if read_copies(bulk, drive)?[offset..][..ALIGN] != copy_for(bulk, drive, superblock) {
-            return Err(Error::read_back_changed(&bulk.drives.members[drive].path));
-        }
+        let copy = copy_for(bulk, drive, superblock);
+        bulk.read_back_on(drive, Offset(0) + offset, &copy)?;
     }
     Ok(())
 }

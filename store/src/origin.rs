@@ -8,7 +8,6 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use crate::error::{Result, zeroed};
 use crate::format::{Fingerprint, checksum};
-use crate::pack::stream_rows;
 use crate::source::Source;
 use crate::units::RowId;
 
@@ -47,7 +46,7 @@ pub(crate) fn matches(source: &Source, name: &str, recorded: Fingerprint) -> Res
         return Ok(true);
     }
     let mut whole = 0;
-    stream_rows(source, &mut |_, rows| {
+    source.stream(|_, rows| {
         whole = checksum(whole, rows);
         Ok(())
     })?;

@@ -20,7 +20,6 @@ pub(crate) use self::arrange::Arrangement;
 pub(crate) use self::claim::{Expendable, claim};
 pub(crate) use self::draft::{Draft, Shape, Visit};
 pub(crate) use self::generation::Generation;
-pub(crate) use self::pages::stream_rows;
 use crate::bulk::Bulk;
 use crate::commit::commit;
 use crate::drives::{Drives, Site};
@@ -207,7 +206,7 @@ impl<'a> Packer<'a> {
             geometry: self.geometry(source.format())?,
             rows: source.rows(),
         };
-        let supply = Box::new(move |visit: &mut Visit| stream_rows(source, visit));
+        let supply = Box::new(move |visit: &mut Visit| source.stream(visit));
         match wanted {
             Wanted::Table(placement, keys) => {
                 let arrangement = placement

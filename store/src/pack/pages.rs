@@ -1,11 +1,10 @@
 //! Writes a table's pages from first to last, and keeps their checksums.
 
-use super::draft::{Supply, Visit};
+use super::draft::Supply;
 use crate::bulk::{Bulk, CHUNK_BYTES};
 use crate::error::{Result, zeroed};
 use crate::format::{Extent, Geometry, TableEntry, page_checksum};
-use crate::source::Source;
-use crate::units::{RowId, to_usize};
+use crate::units::to_usize;
 
 pub(super) struct PageWriter {
     pub(super) geometry: Geometry,
@@ -26,7 +25,7 @@ impl PageWriter {
     }
 
     /// Where in the area the next block goes.
-    pub(super) fn position(&self) -> usize {
+    fn position(&self) -> usize {
         self.checksums.len() * self.geometry.page_bytes
     }
 
@@ -85,17 +84,4 @@ impl PageWriter {
         advance(last.len());
         self.append(last, bulk)
     }
-}
-
-/// Reads the source from start to end.
-pub(crate) fn stream_rows(source: &Source, visit: &mut Visit) -> Result<()> {
-    let row_bytes = source.format().row_bytes();
-    let step = CHUNK_BYTES.div_ceil(row_bytes);
-    let mut buffer = zeroed(step * row_bytes, "reading a table")?;
-    for first in (0..source.rows()).step_by(step) {
-        let rows = &mut buffer[..step.min(to_usize(source.rows() - first)) * row_bytes];
-        source.read_rows(RowId(first), rows)?;
-        visit(RowId(first), rows)?;
-    }
-    Ok(())
 }

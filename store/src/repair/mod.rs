@@ -20,9 +20,8 @@ use crate::drives::{Access, Drives, Site};
 use crate::error::{Error, Result};
 use crate::format::{Section, Superblock};
 use crate::open::StoreOptions;
-use crate::store::Store;
 use crate::units::ALIGN;
-use crate::update::mend_log;
+use crate::update::{Snapshot, mend_log};
 use crate::verify::Verified;
 
 /// Rebuilds the damaged parts of a store from its replicas and its other drives.
@@ -106,8 +105,7 @@ impl Repairer {
         let _span = info_span!("repair", store = %path.display()).entered();
         let (mut repaired, was_sound) = self.mend(path, &mut progress)?;
         if was_sound {
-            // Only opening it shows that the batches, whose checksums are right, fit the tables.
-            return self.open(path).map(|_| repaired);
+            return Ok(repaired);
         }
         match self.conclude(path, &mut repaired, &mut progress) {
             // No later repair could tell what this one gave up.
@@ -119,11 +117,6 @@ impl Repairer {
         Ok(repaired)
     }
 
-    fn open(&self, path: &Path) -> Result<Store> {
-        let options = StoreOptions::new().storage(Arc::clone(&self.storage));
-        options.cache_bytes(0).open(path)
-    }
-
     /// Finds what is left, and compacts it away if that loses nothing.
     fn conclude(
         &self,
@@ -131,7 +124,8 @@ impl Repairer {
         repaired: &mut Repaired,
         mut progress: impl FnMut(u64, u64),
     ) -> Result<()> {
-        let store = self.open(path)?;
+        let options = StoreOptions::new().storage(Arc::clone(&self.storage));
+        let store = options.cache_bytes(0).open(path)?;
         repaired.left = store.verify(&mut progress)?;
 
         let damage = &repaired.left.damage;
@@ -195,7 +189,13 @@ impl Repairer {
                 damage: Vec::new(),
             },
         };
-        Ok((repaired, is_sound && base.drives.missing().count() == 0))
+        let was_sound = is_sound && base.drives.missing().count() == 0;
+        if was_sound {
+            drop(bulk);
+            // Only applying them shows that the batches, whose checksums are right, fit the tables.
+            Snapshot::replayed(base, &superblock)?;
+        }
+        Ok((repaired, was_sound))
     }
 }
 

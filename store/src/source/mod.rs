@@ -11,6 +11,7 @@ mod checkpoint;
 mod gguf;
 mod header;
 mod json;
+mod literal;
 mod npy;
 mod options;
 mod quantise;
@@ -34,7 +35,8 @@ pub(crate) use self::shards::Piece;
 use self::shards::Shards;
 use self::subset::Subset;
 pub use self::vectors::read_npy_vectors;
-use crate::error::{Error, Result, require};
+use crate::bulk::CHUNK_BYTES;
+use crate::error::{Error, Result, require, zeroed};
 use crate::units::{RowId, to_usize};
 
 /// One table of a checkpoint: a `.npy`, safetensors or GGUF file, or a folder of them.
@@ -193,6 +195,19 @@ impl Source {
     /// The size of the largest piece.
     pub(crate) fn piece_bytes_max(&self) -> usize {
         self.shards.piece_bytes_max()
+    }
+
+    /// Reads it from start to end, and hands `visit` consecutive rows and the number of the first.
+    pub(crate) fn stream(&self, mut visit: impl FnMut(RowId, &[u8]) -> Result<()>) -> Result<()> {
+        let row_bytes = self.format().row_bytes();
+        let step = CHUNK_BYTES.div_ceil(row_bytes);
+        let mut buffer = zeroed(step * row_bytes, "reading a table")?;
+        for first in (0..self.rows()).step_by(step) {
+            let rows = &mut buffer[..step.min(to_usize(self.rows() - first)) * row_bytes];
+            self.read_rows(RowId(first), rows)?;
+            visit(RowId(first), rows)?;
+        }
+        Ok(())
     }
 
     /// Fills `out` with consecutive rows.

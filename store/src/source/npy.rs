@@ -5,7 +5,8 @@ use std::path::Path;
 use tilefeed_block_io::{Backend, Host};
 use tilefeed_cpu::{Codec, RowFormat, Scale};
 
-use super::header::{Element, Head, Tensor, check_dimensions, little_endian};
+use super::header::{Element, Head, Tensor, little_endian};
+use super::literal::Literal;
 use crate::error::{Error, Result, zeroed};
 use crate::units::to_usize;
 
@@ -165,79 +166,6 @@ fn parse(text: &str) -> Result<Header<'_>, String> {
         element,
         shape,
     })
-}
-
-/// What is left to parse of a Python literal.
-struct Literal<'a>(&'a str);
-
-impl<'a> Literal<'a> {
-    fn eat(&mut self, token: &str) -> bool {
-        self.0 = self.0.trim_start();
-        self.0
-            .strip_prefix(token)
-            .map(|rest| self.0 = rest)
-            .is_some()
-    }
-
-    fn expected(&self, what: &str) -> String {
-        let found: String = self.0.chars().take(16).collect();
-        format!("has {:?} where {what} should be", found.trim_end())
-    }
-
-    fn expect(&mut self, token: &str) -> Result<(), String> {
-        if self.eat(token) {
-            Ok(())
-        } else {
-            Err(self.expected(&format!("'{token}'")))
-        }
-    }
-
-    /// Parses items up to `close`, with commas between them and perhaps after the last.
-    fn items(
-        &mut self,
-        close: &str,
-        mut item: impl FnMut(&mut Self) -> Result<(), String>,
-    ) -> Result<(), String> {
-        while !self.eat(close) {
-            item(self)?;
-            if !self.eat(",") {
-                return self.expect(close);
-            }
-        }
-        Ok(())
-    }
-
-    fn string(&mut self) -> Result<&'a str, String> {
-        let quote = ["'", "\""].into_iter().find(|quote| self.eat(quote));
-        let (string, rest) = quote
-            .and_then(|quote| self.0.split_once(quote))
-            .ok_or_else(|| self.expected("a string"))?;
-        self.0 = rest;
-        Ok(string)
-    }
-
-    fn boolean(&mut self) -> Result<bool, String> {
-        if self.eat("True") {
-            Ok(true)
-        } else {
-            self.expect("False").map(|()| false)
-        }
-    }
-
-    fn tuple(&mut self) -> Result<Vec<u64>, String> {
-        let mut numbers = Vec::new();
-        self.expect("(")?;
-        self.items(")", |text| {
-            let rest = text.0.trim_start_matches(|c: char| c.is_ascii_digit());
-            let digits = &text.0[..text.0.len() - rest.len()];
-            numbers.push(digits.parse().map_err(|_| text.expected("a dimension"))?);
-            text.0 = rest;
-            // Python 2 marked its long integers.
-            text.eat("L");
-            Ok(())
-        })?;
-        check_dimensions(numbers.len() as u64).map(|()| numbers)
-    }
 }
 
 #[cfg(test)]

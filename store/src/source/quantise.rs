@@ -9,6 +9,8 @@ use crate::error::{Error, Result, zeroed};
 
 /// Values that are converted at a time, so that they stay in the cache.
 const CHUNK_VALUES: usize = 32 << 10;
+/// Values that are tallied side by side, so that the compiler may use vectors.
+const LANES: usize = 4;
 
 /// How far quantised values are from the source's, of those that were finite there.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,30 +39,45 @@ struct Tally {
 }
 
 impl Tally {
+    /// Its `error_squares` is not finite if a finite value was decoded as one that is not.
     fn of(values: &[f32], decoded: &[f32]) -> Self {
-        let finite = values
+        let (mut skipped, mut largest) = ([0_u32; LANES], [0.0; LANES]);
+        let (mut error_squares, mut value_squares) = ([0.0; LANES], [0.0; LANES]);
+        let mut add = |values: &[f32], decoded: &[f32]| {
+            for (lane, (&value, &decoded)) in values.iter().zip(decoded).enumerate() {
+                let counts = value.is_finite();
+                let [value, decoded] =
+                    [value, decoded].map(|it| f64::from(if counts { it } else { 0.0 }));
+                let error = (value - decoded).abs();
+                skipped[lane] += u32::from(!counts);
+                largest[lane] = if error > largest[lane] {
+                    error
+                } else {
+                    largest[lane]
+                };
+                error_squares[lane] += error * error;
+                value_squares[lane] += value * value;
+            }
+        };
+        let [(whole, rest), (decoded, decoded_rest)] =
+            [values, decoded].map(<[f32]>::as_chunks::<LANES>);
+        whole
             .iter()
             .zip(decoded)
-            .filter(|(value, _)| value.is_finite());
-        finite.fold(Self::default(), |tally, (&value, &decoded)| {
-            let (value, error) = (f64::from(value), f64::from(value) - f64::from(decoded));
-            tally.plus(Self {
-                values: 1,
-                largest: error.abs(),
-                error_squares: error * error,
-                value_squares: value * value,
-            })
-        })
+            .for_each(|(values, decoded)| add(values, decoded));
+        add(rest, decoded_rest);
+        Self {
+            values: values.len() as u64 - u64::from(skipped.iter().sum::<u32>()),
+            largest: largest.into_iter().fold(0.0, f64::max),
+            error_squares: error_squares.iter().sum(),
+            value_squares: value_squares.iter().sum(),
+        }
     }
 
     fn plus(self, other: Self) -> Self {
         Self {
             values: self.values + other.values,
-            largest: if other.largest > self.largest {
-                other.largest
-            } else {
-                self.largest
-            },
+            largest: self.largest.max(other.largest),
             error_squares: self.error_squares + other.error_squares,
             value_squares: self.value_squares + other.value_squares,
         }
@@ -108,27 +125,29 @@ impl Quantiser {
                 kernels.encode_rows(to, values, out)?;
                 kernels.gather(Rows::new(to, out)?, picks, decoded)
             };
-            let unfit = match convert() {
+            let tallied = match convert().map(|()| Tally::of(values, decoded)) {
+                Ok(more) if more.error_squares.is_finite() => Ok(more),
                 // Only f16 and bf16 overflow without a word.
-                Ok(()) => (0..count).find(|&at| values[at].is_finite() && !decoded[at].is_finite()),
+                Ok(_) => Err((0..count)
+                    .find(|&at| values[at].is_finite() && !decoded[at].is_finite())
+                    .expect("the squares of finite errors cannot overflow an f64")),
                 Err(tilefeed_cpu::Error::OutOfRange { row, column, .. }) => {
-                    Some(row * to.width() + column)
+                    Err(row * to.width() + column)
                 }
                 Err(other) => return Err(Error::Invalid(other.to_string())),
             };
-            if let Some(at) = unfit {
+            let more = tallied.map_err(|at| {
                 let (row, column) = (
                     source.stored_row(first + (at / to.width()) as u64),
                     at % to.width(),
                 );
-                return Err(Error::bad_file(&source.path)(format!(
+                Error::bad_file(&source.path)(format!(
                     "row {row} of table {:?} has {:?} in column {column}, which {} cannot hold",
                     source.name,
                     values[at],
                     to.codec()
-                )));
-            }
-            let more = Tally::of(values, decoded);
+                ))
+            })?;
             let mut tally = self.tally.lock().unwrap_or_else(PoisonError::into_inner);
             *tally = Some(tally.unwrap_or_default().plus(more));
         }

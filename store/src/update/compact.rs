@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use tilefeed_plan::Placement;
 
+use super::current::CurrentRows;
 use super::snapshot::Snapshot;
 use crate::base::load_manifest;
 use crate::bulk::Bulk;
@@ -15,7 +16,6 @@ use crate::error::{Error, Result, require};
 use crate::format::{Directory, Kind, LogEnd, Places, SUPERBLOCKS_BYTES, Superblock};
 use crate::layout::Layout;
 use crate::pack::{Arrangement, Draft, Generation, Shape, Visit, WINDOW_BYTES_DEFAULT};
-use crate::scan::CurrentRows;
 use crate::table::Table;
 use crate::units::{Offset, to_usize};
 use crate::verify::damaged_pages;

@@ -11,11 +11,15 @@
 //! lock for a fork to leave held.
 
 mod compact;
+mod current;
 mod log;
 mod overlay;
+mod request;
 mod snapshot;
 mod writer;
 
+pub(crate) use self::current::CurrentRows;
 pub(crate) use self::log::{check_log, goes_on_from, mend_log};
+pub use self::request::Update;
 pub(crate) use self::snapshot::{Snapshot, UpdatedRow};
-pub use self::writer::{Update, Writer};
+pub use self::writer::Writer;

@@ -50,8 +50,13 @@ impl Snapshot {
     }
 
     pub(crate) fn load(drives: Drives, superblock: Superblock) -> Result<Self> {
-        let snapshot = Self::new(Base::load(drives, superblock)?);
-        snapshot.caught_up(&snapshot.base.drives, &superblock)
+        Self::replayed(Base::load(drives, superblock)?, &superblock)
+    }
+
+    /// With all of the log that `superblock` names.
+    pub(crate) fn replayed(base: Base, superblock: &Superblock) -> Result<Self> {
+        let snapshot = Self::new(base);
+        snapshot.caught_up(&snapshot.base.drives, superblock)
     }
 
     /// The superblock that describes it.
