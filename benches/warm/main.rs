@@ -60,6 +60,8 @@ const CASES: [(Ids, u32, usize); 8] = [
 
 fn main() -> Result<()> {
     let args = Args::parse();
+    let cores = &core_affinity::get_core_ids().unwrap_or_default();
+    ensure!(cores.len() >= 2, "this needs two cores");
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let source = rows::write(&scratch.path().join("rows.npy"), ROWS.into())?;
     let path = scratch.path().join("rows.tf");
@@ -89,8 +91,10 @@ fn main() -> Result<()> {
             let open = |table: &&Table| Ok((Table::clone(table), table.reader()?));
             let mut readers: Vec<_> = tables.iter().map(open).collect::<Result<_>>()?;
             field.enter("", move || {
-                let parts = readers.iter_mut().zip(ids);
-                Sample::on_threads(parts, time, |((table, reader), ids), _, end| {
+                let parts = readers.iter_mut().zip(ids).zip(cores);
+                Sample::on_threads(parts, time, |(((table, reader), ids), &core), _, end| {
+                    // Left alone, two new threads can spend a short turn on one core.
+                    core_affinity::set_for_current(core);
                     serve(table, reader, ids, bags, end)
                 })
             });

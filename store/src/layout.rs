@@ -114,6 +114,7 @@ impl Layout {
     }
 
     /// The row, if it is held in memory.
+    #[inline]
     pub(crate) fn pinned_row(&self, row: RowId) -> Option<&[u8]> {
         if self.pinned.is_empty() {
             return None;

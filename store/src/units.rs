@@ -65,6 +65,7 @@ pub(crate) const fn to_usize(count: u64) -> usize {
 }
 
 /// A count that an earlier check has bounded.
+#[inline]
 pub(crate) fn to_u32(count: usize) -> u32 {
     u32::try_from(count).expect("checked against a limit below 2^32")
 }

@@ -109,7 +109,7 @@ impl Cache {
             memory: Memory::new(shards * (bytes / 8))?,
             buckets: shards * buckets,
             shard_words,
-            small_words: shard_words / 10,
+            small_words: shard_words / 20,
             writers: (0..shards).map(|_| Padded::default()).collect(),
         })
     }

@@ -3,6 +3,7 @@
 use crate::units::{mix, to_u32, to_usize};
 
 const EMPTY: u32 = u32::MAX;
+const SPARSE_PLACES_MAX: usize = 1 << 13;
 
 /// An open-addressed set. Unlike a general one, it is cleared in time proportional to the coming
 /// batch and not to the largest so far.
@@ -21,10 +22,12 @@ impl Distinct {
         self.ids.clear();
         self.zeros = None;
         self.table.clear();
-        self.table
-            .resize((2 * ids).next_power_of_two().max(2), EMPTY);
+        // A collision is a mispredicted branch, so a table that stays in the CPU's cache is sparser.
+        let places = (2 * ids).max((8 * ids).min(SPARSE_PLACES_MAX));
+        self.table.resize(places.next_power_of_two().max(2), EMPTY);
     }
 
+    #[inline]
     pub(super) fn number(&mut self, id: u64) -> u32 {
         let mask = self.table.len() - 1;
         let mut at = to_usize(mix(id) >> 31);

@@ -13,7 +13,7 @@ use super::request::{Bags, Batch, Lookup};
 use crate::base::Base;
 use crate::error::{Error, Result, require, zeroed};
 use crate::store::Shared;
-use crate::units::{RowId, to_u32};
+use crate::units::{RowId, to_u32, to_usize};
 use crate::update::Snapshot;
 
 /// Positions within a batch are 32-bit.
@@ -180,12 +180,7 @@ fn add_part(
     // As bits, a negative id is above any number of rows.
     let id_at = |position| match ids.bits_at(position) {
         id if id < rows || has_keys => Ok(id),
-        _ => Err(Error::IdOutOfRange {
-            table: lookup.table.name().to_owned(),
-            position,
-            id: ids.get(position),
-            rows,
-        }),
+        _ => Err(out_of_range(lookup, position, rows)),
     };
     let Job {
         picks,
@@ -225,6 +220,16 @@ fn add_part(
         weights: lookup.weights.map(|_| first_weight..weights.len()),
     });
     Ok(())
+}
+
+#[cold]
+fn out_of_range(lookup: &Lookup, position: usize, rows: u64) -> Error {
+    Error::IdOutOfRange {
+        table: lookup.table.name().to_owned(),
+        position,
+        id: lookup.ids.get(position),
+        rows,
+    }
 }
 
 /// Makes `next` part of the staging area, and keeps what lies before it.
@@ -310,6 +315,8 @@ fn take_cached(
     );
     job.stats.cache_hits += (asked - missing.len()) as u64;
     job.stats.misses += missing.len() as u64;
+    let rows = to_usize(job.stats.cache_hits + job.stats.misses);
+    job.reads.make_room(&base.tables[table], rows);
     let mut landing = Landing {
         base,
         cache,

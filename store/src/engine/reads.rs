@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tilefeed_plan::Chooser;
 
-use crate::base::Base;
+use crate::base::{Base, Body};
 use crate::bulk::ended_early;
 use crate::cache::Cache;
 use crate::error::{Error, Result};
@@ -92,6 +92,21 @@ impl Reads {
         self.spans.clear();
         self.split.clear();
         self.planned = (0, 0);
+    }
+
+    /// Makes room for `rows` in all to miss. How many do depends on the cache, so lists that grew
+    /// on demand could allocate long after the largest batch was seen.
+    pub(super) fn make_room(&mut self, body: &Body, rows: usize) {
+        fn reserve<T>(list: &mut Vec<T>, len: usize) {
+            list.reserve(len.saturating_sub(list.len()));
+        }
+        reserve(&mut self.list, rows);
+        if body.layout.is_some() {
+            reserve(&mut self.wants, rows);
+        }
+        if body.origin.is_some() {
+            reserve(&mut self.spans, rows);
+        }
     }
 
     /// Wants a row from its first place, or from the checkpoint if it has none.
