@@ -36,6 +36,7 @@ struct Args {
     bench: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there are three")]
 enum Route {
     Host(Reader),
     Device(DeviceReader),

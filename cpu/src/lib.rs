@@ -32,7 +32,7 @@
 //!
 //! | Name | Needs | Tests were run |
 //! |---|---|---|
-//! | `avx512` | AVX-512F | Compiled only; its loops are tested on portable vectors of the same width |
+//! | `avx512` | AVX-512F | Run on hardware; its loops are also tested on portable vectors of the same width |
 //! | `avx2` | AVX2, F16C and FMA | On hardware |
 //! | `neon` | Little-endian AArch64 | Under emulation (QEMU) |
 //! | `scalar` | Nothing | On hardware |
