@@ -52,7 +52,7 @@ def check(line: str, tilefeed: Path | None) -> Iterator[str]:
         if not words:
             continue
         yield from (f"there is no {word}" for word in words if is_lost_path(word))
-        if words[0] == "mpirun":
+        if words[0] in ("compute-sanitizer", "mpirun"):
             words = words[words.index("tilefeed") :]
         elif words[0] == "python":
             del words[0]

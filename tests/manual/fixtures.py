@@ -1,6 +1,7 @@
 """The files that the manual's examples take for granted."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -32,6 +33,7 @@ def make(folder: Path, tilefeed: Path) -> None:
     checkpoints(folder, table)
     logs(folder, random)
     shutil.copy(ROOT / "gpu/tests/cuda/stand-in/user.ptx", folder / "kernels.ptx")
+    (folder / "libcuda.so.1").symlink_to(os.environ["TILEFEED_CUDA_LIBRARY"])
     for name in ("add.cu", "add.spv", "add.spv.sha256"):
         shutil.copy(ROOT / "examples/queue" / name, folder)
     for name in ("examples", "plugins"):
