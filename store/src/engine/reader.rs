@@ -31,6 +31,8 @@ use crate::units::to_u32;
 /// Use one on each thread; it may move between threads. Each place in its queue keeps the memory
 /// of its largest batch, so a steady stream of lookups allocates nothing. It goes on working in a
 /// forked child, where only the batches that were in flight fail.
+// Readers that lie side by side, as in a `Vec`, share no cache line.
+#[repr(align(128))]
 pub struct Reader {
     store: Store,
     options: ReaderOptions,

@@ -11,19 +11,32 @@ use super::request::Size;
 /// A flag publishes nothing but itself, so its ordering is relaxed. The reader clears it only
 /// when it frees the slot, by when no ticket or job for that slot is left.
 #[derive(Clone, Debug)]
-pub(super) struct Abandoned(Arc<[AtomicBool]>);
+pub(super) struct Abandoned(Arc<[Line]>);
+
+/// Every batch writes a flag and the `Arc`'s count, so they share no cache line with what the
+/// allocator puts beside them, which may be another reader's.
+#[derive(Debug)]
+#[repr(align(128))]
+struct Line([AtomicBool; LINE_FLAGS]);
+
+const LINE_FLAGS: usize = 128;
 
 impl Abandoned {
     pub(super) fn new(slots: usize) -> Self {
-        Self((0..slots).map(|_| AtomicBool::new(false)).collect())
+        let line = |_| Line([const { AtomicBool::new(false) }; LINE_FLAGS]);
+        Self((0..slots.div_ceil(LINE_FLAGS)).map(line).collect())
     }
 
     pub(super) fn get(&self, slot: usize) -> bool {
-        self.0[slot].load(Relaxed)
+        self.flag(slot).load(Relaxed)
     }
 
     pub(super) fn set(&self, slot: usize, abandoned: bool) {
-        self.0[slot].store(abandoned, Relaxed);
+        self.flag(slot).store(abandoned, Relaxed);
+    }
+
+    fn flag(&self, slot: usize) -> &AtomicBool {
+        &self.0[slot / LINE_FLAGS].0[slot % LINE_FLAGS]
     }
 
     pub(super) fn issue(&self, slot: usize, size: Size) -> Ticket {
