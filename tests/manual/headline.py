@@ -16,9 +16,12 @@ from pages import ROOT, anchor, table
 NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 LINK = r"\[(.*?)\]\(.*?#(.*?)\)"
 
-WIDTH, ROW, TOP = 860, 24, 52
-PLOT_LEFT, PLOT_RIGHT = 400, 690
-INK, FAINT, MET, MISSED = "#1f2328", "#d1d9e0", "#0969da", "#d1590b"
+WIDTH, ROW, TOP = 880, 21, 52
+PEER_LEFT, PLOT_LEFT, PLOT_RIGHT = 262, 350, 680
+# The ends of the logarithmic axis. A longer one would hide the differences of a few percent.
+LOWEST, HIGHEST = 1 / 3, 4
+INK, FAINT = "#1f2328", "#d1d9e0"
+MET, MISSED, NO_TARGET = "#0969da", "#bc4c00", "#6e7781"
 
 
 @dataclass
@@ -39,8 +42,9 @@ class Row:
         return 1 / float(ratio) if self.target.startswith(("At most", "Below")) else float(ratio)
 
     @property
-    def bound(self) -> str:
-        return re.search(NUMBER, self.target)[0]
+    def bound(self) -> str | None:
+        found = re.search(NUMBER, self.target)
+        return found and found[0]
 
     @property
     def is_within_target(self) -> bool:
@@ -66,10 +70,10 @@ def check(root: Path) -> Iterator[str]:
         for figure in row.figures:
             if figure not in there:
                 yield f"performance.md: {figure}, for {row.work}, is not in #{row.section}"
-        if not row.figures or not row.met.startswith(("Yes", "No")):
+        if not row.figures or (row.bound and row.met not in ("Yes", "No")):
             yield f"performance.md: {row.work} needs a figure in bold, and Yes or No"
-        elif row.peer and row.met.startswith("Yes") and not row.is_within_target:
-            yield f"performance.md: {row.work} does not meet its target"
+        elif row.peer and row.bound and (row.met == "Yes") != row.is_within_target:
+            yield f"performance.md: {row.met} does not follow from the figures for {row.work}"
 
     known = [[row.work, row.section, row.peer, row.measured] for row in rows]
     for work, *rest in table((root / "README.md").read_text(), "| Work | Peer | Measured |"):
@@ -81,15 +85,14 @@ def check(root: Path) -> Iterator[str]:
 
 def chart(rows: list[Row]) -> str:
     rows = [row for row in rows if row.peer and row.figures]
-    ratios = [row.advantage(it) for row in rows for it in [*row.figures, row.bound]]
-    low, high = math.floor(math.log2(min(*ratios, 0.5))), math.ceil(math.log2(max(*ratios, 2)))
     bottom = TOP + ROW * len(rows)
 
     def x(ratio: float) -> int:
-        return round(PLOT_LEFT + (PLOT_RIGHT - PLOT_LEFT) * (math.log2(ratio) - low) / (high - low))
+        share = math.log(ratio / LOWEST) / math.log(HIGHEST / LOWEST)
+        return round(PLOT_LEFT + (PLOT_RIGHT - PLOT_LEFT) * min(max(share, 0), 1))
 
-    def text(x: int, y: int, words: str, side: str = "start") -> str:
-        return f'<text x="{x}" y="{y}" text-anchor="{side}">{escape(words)}</text>'
+    def text(x: int, y: int, words: str, side: str = "start", fill: str = INK) -> str:
+        return f'<text x="{x}" y="{y}" text-anchor="{side}" fill="{fill}">{escape(words)}</text>'
 
     def box(left: int, right: int, y: int, height: int, fill: str, opacity: float = 1) -> str:
         left, width = min(left, right), max(abs(right - left), 1)
@@ -98,31 +101,33 @@ def chart(rows: list[Row]) -> str:
 
     # It has a background of its own, since an image cannot see its page's colours.
     parts = [f'<rect width="{WIDTH}" height="{bottom + 58}" rx="8" fill="#ffffff"/>']
+    parts += [text(16, 24, "Work", fill=NO_TARGET), text(PEER_LEFT, 24, "Peer", fill=NO_TARGET)]
     parts += [text(x(1) - 8, 24, "← the peer is better", "end")]
     parts += [text(x(1) + 8, 24, "tilefeed is better →")]
-    for power in range(low, high + 1):
+    for power in range(-1, 3):
         at = x(2**power)
         parts += [box(at, at, TOP - 16, bottom - TOP + 16, FAINT if power else INK)]
-        parts += [text(at, bottom + 16, f"{2 ** abs(power)}×", "middle")]
+        parts += [text(at, bottom + 16, f"{2 ** abs(power)}×{' or more' * (power == 2)}", "middle")]
     for number, row in enumerate(rows):
         y = TOP + ROW * number - 8
-        colour = MET if row.met.startswith("Yes") else MISSED
         ends = sorted(map(row.advantage, row.figures))
-        parts += [text(16, y + 12, f"{row.work}, against {row.peer}".replace("`", ""))]
-        parts += [box(x(1), x(ends[0]), y, 14, colour)]
-        if len(ends) > 1:
-            parts += [box(x(ends[0]), x(ends[-1]), y, 14, colour, 0.35)]
-        target = x(row.advantage(row.bound))
-        parts += [box(target - 1, target + 1, y - 3, 20, INK)]
-        parts += [
-            text(PLOT_RIGHT + 14, y + 12, row.measured.replace("*", "").replace(" times", "×"))
-        ]
+        colour = {"Yes": MET, "No": MISSED}.get(row.met, NO_TARGET)
+        parts += [text(16, y + 12, row.work.replace("`", "")), text(PEER_LEFT, y + 12, row.peer)]
+        # Solid as far as every case goes, and pale over their range.
+        parts += [box(x(1), x(min(max(ends[0], 1), ends[-1])), y, 14, colour)]
+        parts += [box(x(ends[0]), x(ends[-1]), y, 14, colour, 0.4)]
+        if row.bound:
+            target = x(row.advantage(row.bound))
+            parts += [box(target - 1, target + 1, y - 2, 18, INK)]
+        figure = row.measured.replace("*", "").replace(" times", "×")
+        parts += [text(PLOT_RIGHT + 14, y + 12, figure, fill=MISSED if row.met == "No" else INK)]
 
     y, left = bottom + 32, 16
     key = [
         ("Target met", MET, 14, 1),
-        ("Missed", MISSED, 14, 1),
-        ("From the worst case to the best", MET, 14, 0.35),
+        ("Target missed", MISSED, 14, 1),
+        ("No target", NO_TARGET, 14, 1),
+        ("Range of the cases", MET, 14, 0.4),
         ("The target", INK, 2, 1),
     ]
     for words, colour, width, opacity in key:
@@ -131,7 +136,7 @@ def chart(rows: list[Row]) -> str:
         left += width + 30 + 7 * len(words)
 
     size = f'viewBox="0 0 {WIDTH} {bottom + 58}" width="{WIDTH}"'
-    font = f'font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}"'
+    font = 'font-family="Helvetica, Arial, sans-serif" font-size="13"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>'
     return "\n".join([head, "<title>tilefeed against its peers</title>", *parts, "</svg>\n"])
 

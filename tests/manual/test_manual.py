@@ -87,7 +87,7 @@ def test_a_sound_page_passes_and_every_page_is_listed(tmp_path):
     [
         ("README.md", "** times", "1** times", "is not one of docs/performance.md"),
         ("docs/performance.md", "** times", "123** times", "is not in #"),
-        ("docs/performance.md", "| At least ", "| At least 99", "does not meet its target"),
+        ("docs/performance.md", "| At least ", "| At least 99", "Yes does not follow"),
         ("docs/architecture.md", "| `compute` |\n", "| |\n", "gpu depends on compute"),
         ("docs/chart.svg", "×", "1×", "is stale"),
     ],
