@@ -76,8 +76,8 @@ impl Contender {
     pub(super) fn settings(&self) -> Vec<Setting> {
         const MANY: &[usize] = &[8, 16, 32, 64, 128];
         const SOME: &[usize] = &[2, 4, 8, 16];
-        let ways: &[_] = match self {
-            Self::Tilefeed { .. } => &[(Way::Plain, SOME)],
+        let ways: &[(Way, &[usize])] = match self {
+            Self::Tilefeed { .. } => &[(Way::Plain, &[2, 4, 6, 8])],
             Self::RocksDb(..) => &[(Way::Plain, &[4, 8, 16, 32, 64])],
             Self::Pread(_) => &[(Way::Hinted, SOME), (Way::Plain, MANY), (Way::Direct, MANY)],
             Self::Mmap(_) => &[(Way::Hinted, SOME), (Way::Plain, MANY)],

@@ -30,7 +30,7 @@ use crate::table::{Files, IDS};
 
 const TABLE_TO_CAP: u64 = 8;
 /// What tilefeed leaves of the cap for its checksums, its readers and the program.
-const RESERVE_BYTES: u64 = 18 << 20;
+const RESERVE_BYTES: u64 = 24 << 20;
 /// The open loop's rate, as a share of the slowest contender's most.
 const OFFERED_SHARE: f64 = 0.6;
 
