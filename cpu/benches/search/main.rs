@@ -6,18 +6,16 @@
 //! `PYTHON` names an interpreter that has `faiss-cpu` and `threadpoolctl`. Arguments, if any, pick
 //! the metrics: `l2`, `dot`.
 
+#[path = "../common/mod.rs"]
+mod common;
+
 use std::{
-    env,
-    error::Error,
-    f32::consts::TAU,
-    fmt,
-    io::{BufRead, BufReader, Write},
-    process::{Child, ChildStdout, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
-use rand::{Rng, SeedableRng};
+use common::{Result, Samples, Script};
+use rand::SeedableRng;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use tilefeed_core::host::Team;
 use tilefeed_cpu::{
@@ -33,67 +31,18 @@ const ROUNDS: usize = 9;
 /// Long enough for the other side's threads to stop spinning.
 const PAUSE: Duration = Duration::from_millis(50);
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
-struct Faiss {
-    process: Child,
-    answers: BufReader<ChildStdout>,
+/// The seconds for one of FAISS's searches, and the ids that it found.
+fn time(faiss: &mut Script, repeats: u32) -> Result<(f64, Vec<i64>)> {
+    let answer = faiss.ask(format!("time {repeats}\n"))?;
+    let (seconds, ids) = answer.split_once(' ').ok_or("no ids")?;
+    let ids = ids
+        .split(' ')
+        .map(|id| Ok(id.parse()?))
+        .collect::<Result<_>>()?;
+    Ok((seconds.parse()?, ids))
 }
 
-impl Faiss {
-    fn start(threads: usize) -> Result<Self> {
-        let mut process = Command::new(env::var_os("PYTHON").unwrap_or("python3".into()))
-            .args(["-c", include_str!("peer.py")])
-            .args([ROWS, QUERIES, WIDTH, K, threads].map(|number| number.to_string()))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .map_err(|error| format!("cannot start Python: {error}"))?;
-        let answers = BufReader::new(process.stdout.take().ok_or("no pipe")?);
-        Ok(Self { process, answers })
-    }
-
-    fn ask(&mut self, question: impl AsRef<[u8]>) -> Result<String> {
-        let sent = self
-            .process
-            .stdin
-            .as_mut()
-            .ok_or("no pipe")?
-            .write_all(question.as_ref());
-        let mut answer = String::new();
-        if sent.is_err() || self.answers.read_line(&mut answer)? == 0 {
-            return Err("the peer ended: does PYTHON have faiss-cpu and threadpoolctl?".into());
-        }
-        Ok(answer.trim_end().into())
-    }
-
-    /// The seconds for one search, and the ids that it found.
-    fn time(&mut self, repeats: u32) -> Result<(f64, Vec<i64>)> {
-        let answer = self.ask(format!("time {repeats}\n"))?;
-        let (seconds, ids) = answer.split_once(' ').ok_or("no ids")?;
-        let ids = ids
-            .split(' ')
-            .map(|id| Ok(id.parse()?))
-            .collect::<Result<_>>()?;
-        Ok((seconds.parse()?, ids))
-    }
-}
-
-/// Shows as the median, and then the least and the greatest.
-#[derive(Default)]
-struct Samples(Vec<f64>);
-
-impl fmt::Display for Samples {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut sorted = self.0.clone();
-        sorted.sort_by(f64::total_cmp);
-        let [median, least, most] = [ROUNDS / 2, 0, ROUNDS - 1].map(|place| sorted[place]);
-        let digits = f.precision().unwrap_or(1);
-        write!(f, "{median:.digits$} ({least:.digits$} to {most:.digits$})")
-    }
-}
-
-fn race(team: &mut Team, faiss: &mut Faiss, job: &Search<'_>) -> Result<()> {
+fn race(team: &mut Team, faiss: &mut Script, job: &Search<'_>) -> Result<()> {
     let (metric, queries) = (job.metric(), job.queries().count());
     let setting = faiss.ask(format!("tune {metric} {queries}\n"))?;
     let repeats = if queries == 1 { 10 } else { 1 };
@@ -108,11 +57,11 @@ fn race(team: &mut Team, faiss: &mut Faiss, job: &Search<'_>) -> Result<()> {
         }
         let our_seconds = (start.elapsed() / repeats).as_secs_f64();
         thread::sleep(PAUSE);
-        let (their_seconds, their_ids) = faiss.time(repeats)?;
+        let (their_seconds, their_ids) = time(faiss, repeats)?;
 
-        ours.0.push(our_seconds * 1e3);
-        theirs.0.push(their_seconds * 1e3);
-        ratios.0.push(their_seconds / our_seconds);
+        ours.push(our_seconds * 1e3);
+        theirs.push(their_seconds * 1e3);
+        ratios.push(their_seconds / our_seconds);
         let lists = ids.chunks(K).zip(their_ids.chunks(K));
         shared = lists
             .map(|(a, b)| a.iter().filter(|id| b.contains(id)).count())
@@ -130,8 +79,7 @@ fn race(team: &mut Team, faiss: &mut Faiss, job: &Search<'_>) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let named = env::args().skip(1).filter(|argument| argument != "--bench");
-    let mut metrics = named
+    let mut metrics = common::arguments()
         .map(|name| Ok(name.parse()?))
         .collect::<Result<Vec<_>>>()?;
     if metrics.is_empty() {
@@ -139,14 +87,16 @@ fn main() -> Result<()> {
     }
 
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    let mut normal =
-        |_| (-2.0 * (1.0 - rng.random::<f32>()).ln()).sqrt() * (TAU * rng.random::<f32>()).cos();
-    let values = Vec::from_iter((0..(ROWS + QUERIES) * WIDTH).map(&mut normal));
+    let values = common::normal(&mut rng, (ROWS + QUERIES) * WIDTH);
     let (table, queries) = values.split_at(ROWS * WIDTH);
 
     let mut team = Team::new()?;
     let threads = team.worker_count();
-    let mut faiss = Faiss::start(threads)?;
+    let mut faiss = Script::start(
+        include_str!("peer.py"),
+        &[ROWS, QUERIES, WIDTH, K, threads],
+        "faiss-cpu and threadpoolctl",
+    )?;
     let peer = faiss.ask(Rows::from(Matrix::new(&values, WIDTH)?).bytes())?;
     println!("{ROWS} standard normal rows of {WIDTH}, k = {K}, {threads} threads, {ROUNDS} rounds");
     println!("tilefeed on {}; {peer}\n", Kernels::best().name());
@@ -161,6 +111,5 @@ fn main() -> Result<()> {
             race(&mut team, &mut faiss, &job)?;
         }
     }
-    faiss.process.wait()?;
     Ok(())
 }
