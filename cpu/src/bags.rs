@@ -2,7 +2,7 @@
 
 use core::{fmt, ops::Range, str::FromStr};
 
-use crate::{Error, Rows, error::check_output};
+use crate::{Error, Kernels, Rows, Workers, error::check_output};
 
 /// The one NaN that a sum or a mean yields. Which NaN an addition returns differs between
 /// processors, and with the order in which the compiler happened to put the operands.
@@ -156,13 +156,15 @@ pub(crate) struct Pooling<'a> {
 
 impl<'a> Pooling<'a> {
     pub(crate) fn check(
+        kernels: Kernels,
+        workers: &mut impl Workers,
         rows: Rows<'a>,
         bags: Bags<'a>,
         mode: Mode,
         out: &[f32],
     ) -> Result<Self, Error> {
         let covered = bags.check(mode)?;
-        rows.check_picks(&bags.picks[covered.clone()], covered.start)?;
+        kernels.check_picks(workers, rows, &bags.picks[covered.clone()], covered.start)?;
         check_output(out, bags.offsets.len() - 1, rows.format().width())?;
         Ok(Self { rows, bags, mode })
     }

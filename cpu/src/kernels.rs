@@ -3,8 +3,8 @@
 use core::fmt;
 
 use crate::{
-    Bags, Codec, Error, Mode, RowFormat, Rows, bags::Pooling, error::check_output, quantise,
-    reference::Scalar, simd,
+    Bags, Caller, Codec, Error, Mode, RowFormat, Rows, bags::Pooling, error::check_output,
+    quantise, reference::Scalar, simd,
 };
 
 /// One instruction set's kernels. The arguments have been checked.
@@ -14,6 +14,12 @@ pub(crate) trait Backend: Sync + core::panic::RefUnwindSafe {
     /// `codec` is not quantised.
     #[doc(hidden)]
     fn encode(&self, codec: Codec, values: &[f32], out: &mut [u8]);
+
+    /// The greatest of `picks`, which have not been checked, or 0.
+    #[inline(always)]
+    fn greatest(&self, picks: &[u32]) -> u32 {
+        picks.iter().fold(0, |greatest, &pick| greatest.max(pick))
+    }
 }
 
 /// An instruction set's kernels, or the reason that they cannot run here.
@@ -67,10 +73,7 @@ impl Kernels {
     ///
     /// If a pick names no row, or `out` is not exactly one row for each pick.
     pub fn gather(self, rows: Rows<'_>, picks: &[u32], out: &mut [f32]) -> Result<(), Error> {
-        rows.check_picks(picks, 0)?;
-        check_output(out, picks.len(), rows.format().width())?;
-        self.backend.gather(rows, picks, out);
-        Ok(())
+        self.gather_on(&mut Caller, rows, picks, out)
     }
 
     /// Pools each bag into one row of `out`, whatever `out` held.
@@ -87,9 +90,7 @@ impl Kernels {
         mode: Mode,
         out: &mut [f32],
     ) -> Result<(), Error> {
-        let job = Pooling::check(rows, bags, mode, out)?;
-        self.backend.pool(job, out);
-        Ok(())
+        self.pool_on(&mut Caller, rows, bags, mode, out)
     }
 
     /// Stores `values` in `codec`, as [`encode_rows`](Self::encode_rows) does one row.

@@ -52,6 +52,8 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+#[macro_use]
+mod arch;
 mod bags;
 mod codec;
 mod error;
@@ -79,6 +81,7 @@ mod simd;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod workers;
 
 pub use bags::{Bags, Mode};
 pub use codec::{Codec, Factor, Scale, ScaleType};
@@ -86,5 +89,5 @@ pub use error::Error;
 pub use kernels::Kernels;
 pub use rows::{RowFormat, Rows};
 #[cfg(feature = "rayon")]
-pub use spread::CurrentPool;
-pub use spread::{Caller, Workers};
+pub use workers::CurrentPool;
+pub use workers::{Caller, Workers};

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Codec, Error};
+use crate::{Caller, Codec, Error, Kernels};
 
 /// The codec and width of a table's rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,20 +117,14 @@ impl<'a> Rows<'a> {
     /// If a pick names no row.
     #[doc(hidden)]
     pub fn check(self, picks: &[u32]) -> Result<(), Error> {
-        self.check_picks(picks, 0)
+        Kernels::best().check_picks(&mut Caller, self, picks, 0)
     }
 
-    /// Checks that each pick names a row. Errors number the picks from `first_position`.
-    #[inline]
-    pub(crate) fn check_picks(self, picks: &[u32], first_position: usize) -> Result<(), Error> {
-        let Ok(limit) = u32::try_from(self.count) else {
+    /// Fails at the first pick that names no row. Errors number the picks from `first_position`.
+    pub(crate) fn find_bad_pick(self, picks: &[u32], first_position: usize) -> Result<(), Error> {
+        let Some(index) = picks.iter().position(|&pick| pick as usize >= self.count) else {
             return Ok(());
         };
-        // Good input is the case to make fast: a scan with no early exit is vectorised.
-        if !picks.iter().fold(false, |bad, &pick| bad | (pick >= limit)) {
-            return Ok(());
-        }
-        let index = picks.iter().take_while(|&&pick| pick < limit).count();
         Err(Error::PickOutOfRange {
             position: first_position + index,
             pick: picks[index],

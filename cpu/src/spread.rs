@@ -1,120 +1,40 @@
-//! The threads that work is spread over, and gathering and pooling on them.
+//! Gathering and pooling, spread over workers.
 
-use tilefeed_core::{Platform, Team, split};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::{Bags, Error, Kernels, Mode, Rows, bags::Pooling, error::check_output};
+use tilefeed_core::split;
 
-/// Threads to spread work over: a [`Team`], the [`Caller`] alone or, with the `rayon` feature, a
-/// `&rayon::ThreadPool` or the `CurrentPool`. The choice never changes a result.
-pub trait Workers: sealed::Spread {}
-
-impl<W: sealed::Spread> Workers for W {}
-
-mod sealed {
-    pub trait Spread {
-        /// How many parts can run at once. At least one.
-        fn count(&self) -> usize;
-
-        /// Runs `job` on each of at most `count` parts, and waits. No part may wait for another.
-        fn spread<T: Send>(
-            &mut self,
-            parts: impl Iterator<Item = T>,
-            job: impl Fn(T) + Sync,
-        ) -> Result<(), crate::Error>;
-    }
-}
-
-/// The calling thread and no other.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Caller;
-
-impl sealed::Spread for Caller {
-    fn count(&self) -> usize {
-        1
-    }
-
-    fn spread<T: Send>(
-        &mut self,
-        parts: impl Iterator<Item = T>,
-        job: impl Fn(T) + Sync,
-    ) -> Result<(), Error> {
-        parts.for_each(job);
-        Ok(())
-    }
-}
-
-impl<P: Platform> sealed::Spread for Team<P> {
-    fn count(&self) -> usize {
-        self.worker_count()
-    }
-
-    fn spread<T: Send>(
-        &mut self,
-        parts: impl Iterator<Item = T>,
-        job: impl Fn(T) + Sync,
-    ) -> Result<(), Error> {
-        let job = &job;
-        self.run_with(parts, move |_, part| job(part))?;
-        Ok(())
-    }
-}
-
-/// The rayon pool that the calling thread belongs to, or else the global one.
-#[cfg(feature = "rayon")]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CurrentPool;
-
-#[cfg(feature = "rayon")]
-impl sealed::Spread for CurrentPool {
-    fn count(&self) -> usize {
-        rayon_core::current_num_threads()
-    }
-
-    fn spread<T: Send>(
-        &mut self,
-        parts: impl Iterator<Item = T>,
-        job: impl Fn(T) + Sync,
-    ) -> Result<(), Error> {
-        let job = &job;
-        rayon_core::in_place_scope(|scope| parts.for_each(|part| scope.spawn(|_| job(part))));
-        Ok(())
-    }
-}
-
-#[cfg(feature = "rayon")]
-impl sealed::Spread for &rayon_core::ThreadPool {
-    fn count(&self) -> usize {
-        self.current_num_threads()
-    }
-
-    fn spread<T: Send>(
-        &mut self,
-        parts: impl Iterator<Item = T>,
-        job: impl Fn(T) + Sync,
-    ) -> Result<(), Error> {
-        let job = &job;
-        self.in_place_scope(|scope| parts.for_each(|part| scope.spawn(|_| job(part))));
-        Ok(())
-    }
-}
-
-/// The least that is worth handing to another worker: a few microseconds of work.
-const MIN_SHARE_BYTES: u64 = 128 << 10;
-
-/// How many of `workers` are worth waking for `items` that cannot be cut, and that together take
-/// as long as reading `bytes`. At least one.
-pub(crate) fn shares(workers: &impl Workers, items: usize, bytes: u64) -> usize {
-    match usize::try_from(bytes / MIN_SHARE_BYTES)
-        .unwrap_or(usize::MAX)
-        .min(items)
-    {
-        // Asking rayon for its count would start its global pool.
-        0 | 1 => 1,
-        worthwhile => worthwhile.min(workers.count()),
-    }
-}
+use crate::{
+    Bags, Error, Kernels, Mode, Rows, Workers, bags::Pooling, error::check_output, workers::shares,
+};
 
 impl Kernels {
+    /// Checks that each pick names a row. Errors number the picks from `first_position`.
+    ///
+    /// Narrow rows pool so fast that this pass counts, so it too is vectorised and spread.
+    pub(crate) fn check_picks(
+        self,
+        workers: &mut impl Workers,
+        rows: Rows<'_>,
+        picks: &[u32],
+        first_position: usize,
+    ) -> Result<(), Error> {
+        let doubtful = AtomicBool::new(false);
+        let scan = |picks| {
+            if self.backend.greatest(picks) as usize >= rows.count() {
+                doubtful.store(true, Relaxed);
+            }
+        };
+        match shares(workers, picks.len(), size_of_val(picks) as u64) {
+            1 => scan(picks),
+            shares => workers.spread(picks.chunks(picks.len().div_ceil(shares)), scan)?,
+        }
+        if doubtful.into_inner() {
+            return rows.find_bad_pick(picks, first_position);
+        }
+        Ok(())
+    }
+
     /// Does what [`gather`](Self::gather) does, with the picks spread over `workers`.
     ///
     /// # Errors
@@ -128,7 +48,7 @@ impl Kernels {
         out: &mut [f32],
     ) -> Result<(), Error> {
         let width = rows.format().width();
-        rows.check_picks(picks, 0)?;
+        self.check_picks(workers, rows, picks, 0)?;
         check_output(out, picks.len(), width)?;
 
         let shares = shares(workers, picks.len(), size_of_val(out) as u64);
@@ -172,7 +92,7 @@ impl Kernels {
         mode: Mode,
         out: &mut [f32],
     ) -> Result<(), Error> {
-        let job = Pooling::check(rows, bags, mode, out)?;
+        let job = Pooling::check(self, workers, rows, bags, mode, out)?;
         let (offsets, width) = (bags.offsets, rows.format().width());
 
         let bytes = work_before(offsets, offsets.len() - 1)

@@ -41,8 +41,8 @@ pub use error::Error;
 pub use nearest::Nearest;
 
 #[cfg(feature = "rayon")]
-pub use crate::spread::CurrentPool;
-pub use crate::spread::{Caller, Workers};
+pub use crate::workers::CurrentPool;
+pub use crate::workers::{Caller, Workers};
 
 /// The id that fills a list of neighbours when there are too few.
 pub const NO_ID: i64 = -1;

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::arch::{aarch64::*, asm};
+use core::arch::aarch64::*;
 
 use super::{Narrow, Simd, codes::Codes};
 use crate::{codec::gguf::Levels, kernels::Detected};
@@ -29,49 +29,18 @@ impl Simd for Neon {
         kernel();
     }
 
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: the instruction changes no register or memory, and faults on no address.
-        unsafe {
-            asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    on_registers! {
+        fn splat(value: f32) -> float32x4_t { vdupq_n_f32(value) }
+        fn add(a: float32x4_t, b: float32x4_t) -> float32x4_t { vaddq_f32(a, b) }
+        fn mul(a: float32x4_t, b: float32x4_t) -> float32x4_t { vmulq_f32(a, b) }
+        fn div(a: float32x4_t, b: float32x4_t) -> float32x4_t { vdivq_f32(a, b) }
+        fn keep_greater(best: float32x4_t, next: float32x4_t) -> float32x4_t {
+            // FMAX would pass on a later NaN, and prefer +0 to an earlier -0.
+            vbslq_f32(vcgtq_f32(next, best), next, best)
         }
-    }
-
-    #[inline(always)]
-    fn splat(self, value: f32) -> float32x4_t {
-        // SAFETY: the target has NEON.
-        unsafe { vdupq_n_f32(value) }
-    }
-
-    #[inline(always)]
-    fn add(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        // SAFETY: the target has NEON.
-        unsafe { vaddq_f32(a, b) }
-    }
-
-    #[inline(always)]
-    fn mul(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        // SAFETY: the target has NEON.
-        unsafe { vmulq_f32(a, b) }
-    }
-
-    #[inline(always)]
-    fn div(self, a: float32x4_t, b: float32x4_t) -> float32x4_t {
-        // SAFETY: the target has NEON.
-        unsafe { vdivq_f32(a, b) }
-    }
-
-    #[inline(always)]
-    fn keep_greater(self, best: float32x4_t, next: float32x4_t) -> float32x4_t {
-        // FMAX would pass on a later NaN, and prefer +0 to an earlier -0.
-        // SAFETY: the target has NEON.
-        unsafe { vbslq_f32(vcgtq_f32(next, best), next, best) }
-    }
-
-    #[inline(always)]
-    fn replace_nan(self, value: float32x4_t, with: float32x4_t) -> float32x4_t {
-        // SAFETY: the target has NEON.
-        unsafe { vbslq_f32(vceqq_f32(value, value), value, with) }
+        fn replace_nan(value: float32x4_t, with: float32x4_t) -> float32x4_t {
+            vbslq_f32(vceqq_f32(value, value), value, with)
+        }
     }
 
     #[inline(always)]

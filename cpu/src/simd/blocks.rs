@@ -6,6 +6,7 @@
 use super::{PREFETCH_BYTES, codes::Codes, portable::Portable, rows_to_prefetch};
 use crate::{
     Codec, Mode, Rows, Scale,
+    arch::{prefetch, prefetch_span},
     bags::{CANONICAL_NAN, Pooling},
     codec::{Fp8, bytes_at, f16_at, gguf::*},
 };
@@ -122,9 +123,9 @@ impl<'a, S: Codes> Stream<'a, S> {
                 let start = (pick as usize).wrapping_mul(format.row_bytes());
                 self.rows.bytes().as_ptr().wrapping_add(start)
             };
-            coming.iter().for_each(|&pick| simd.prefetch(address(pick)));
+            coming.iter().for_each(|&pick| prefetch(address(pick)));
             for &pick in coming {
-                simd.prefetch_span(address(pick), format.row_bytes().min(PREFETCH_BYTES));
+                prefetch_span(address(pick), format.row_bytes().min(PREFETCH_BYTES));
             }
         }
         let row = self.rows.row(self.picks[position]);

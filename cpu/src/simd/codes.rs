@@ -41,6 +41,13 @@ pub(super) trait Codes: Simd {
     /// `code * scale + bias`, rounded once.
     fn mul_add(self, code: Self::Vector, scale: Self::Vector, bias: Self::Vector) -> Self::Vector;
 
+    /// The f16 in the low half of `pair`, and the one in the high half.
+    #[inline(always)]
+    fn splat_f16_pair(self, pair: u32) -> [Self::Vector; 2] {
+        let (low, high) = ((pair & 0xffff) as u16, (pair >> 16) as u16);
+        [self.splat_f16(low), self.splat_f16(high)]
+    }
+
     /// The bytes from `offset` on.
     #[inline(always)]
     fn bytes(self, from: &[u8], offset: usize) -> Self::Bytes {

@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use super::{PREFETCH_BYTES, Simd, codes::Codes, decode::Decode, rows_to_prefetch};
-use crate::{Codec, Rows, bags::CANONICAL_NAN, reference};
+use crate::{Codec, Rows, arch::prefetch_span, bags::CANONICAL_NAN, reference};
 
 pub(super) fn gather<S: Codes, D: Decode>(simd: S, rows: Rows<'_>, picks: &[u32], out: &mut [f32]) {
     let format = rows.format();
     assert!(format.width() >= S::LANES);
     let decode = D::new(format);
+    let (values, scales) = decode.offsets();
     let last = format.width() - S::LANES;
     let coming = rows_to_prefetch(rows, picks);
 
@@ -19,29 +20,26 @@ pub(super) fn gather<S: Codes, D: Decode>(simd: S, rows: Rows<'_>, picks: &[u32]
             for (position, (&pick, out)) in picks.iter().zip(outs).enumerate() {
                 if let Some(&coming) = coming.get(position) {
                     let bytes = format.row_bytes().min(PREFETCH_BYTES);
-                    simd.prefetch_span(rows.row(coming).as_ptr(), bytes);
+                    prefetch_span(rows.row(coming).as_ptr(), bytes);
                 }
-                // SAFETY: the slice is a whole row of `format`.
-                let row = unsafe { decode.open(simd, rows.row(pick).as_ptr()) };
-                let out = out.as_mut_ptr();
+                let (row, out) = (rows.row(pick).as_ptr(), out.as_mut_ptr());
+                // SAFETY: `row` is a whole row of `format`, and the offsets are that format's.
+                let (values, scales) =
+                    unsafe { (row.add(values), decode.scales(simd, row.add(scales))) };
                 let mut column = 0;
                 while column < last {
                     // SAFETY: both rows are `last + LANES` values wide, and `column < last`.
                     unsafe {
-                        simd.store(
-                            out.add(column),
-                            settle::<S, D>(simd, D::load(simd, row, column)),
-                        )
-                    };
+                        let vector = D::load(simd, scales, values, column);
+                        simd.store(out.add(column), settle::<S, D>(simd, vector));
+                    }
                     column += S::LANES;
                 }
                 // SAFETY: this vector ends exactly where both rows do.
                 unsafe {
-                    simd.store(
-                        out.add(last),
-                        settle::<S, D>(simd, D::load(simd, row, last)),
-                    )
-                };
+                    let vector = D::load(simd, scales, values, last);
+                    simd.store(out.add(last), settle::<S, D>(simd, vector));
+                }
             }
         },
     );

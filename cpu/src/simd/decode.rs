@@ -11,30 +11,33 @@ pub(super) trait Decode: Copy {
     const BITS: usize;
     /// Whether decoding is arithmetic, which may yield any NaN.
     const COMPUTES: bool = false;
-    /// A row, and what is read once for all its vectors.
-    type Row<S: Codes>: Copy;
+    /// What is read once for all of a row's vectors.
+    type Scales<S: Codes>: Copy;
 
     /// Panics unless rows of `format` are in this codec.
     fn new(format: RowFormat) -> Self;
 
-    /// Prefetches what [`open`](Self::open) reads, and `values` values from `column` on.
-    #[inline(always)]
-    fn prefetch<S: Codes>(self, simd: S, row: *const u8, column: usize, values: usize) {
-        let start = row.wrapping_add(column * Self::BITS / 8);
-        simd.prefetch_span(start, values * Self::BITS / 8);
+    /// Where a row's values start, and where its scales do.
+    fn offsets(self) -> (usize, usize) {
+        (0, 0)
     }
 
     /// # Safety
     ///
-    /// `row` points to a whole row of the format that `new` was given.
-    unsafe fn open<S: Codes>(self, simd: S, row: *const u8) -> Self::Row<S>;
+    /// `at` points to the scales of a row of the format that `new` was given.
+    unsafe fn scales<S: Codes>(self, simd: S, at: *const u8) -> Self::Scales<S>;
 
-    /// Decodes `S::LANES` values from `column` on.
+    /// Decodes the vector that starts `column` values after `values`.
     ///
     /// # Safety
     ///
-    /// The row is at least `column + S::LANES` values wide.
-    unsafe fn load<S: Codes>(simd: S, row: Self::Row<S>, column: usize) -> S::Vector;
+    /// `column + S::LANES` values at `values` are readable.
+    unsafe fn load<S: Codes>(
+        simd: S,
+        scales: Self::Scales<S>,
+        values: *const u8,
+        column: usize,
+    ) -> S::Vector;
 }
 
 macro_rules! float {
@@ -44,7 +47,7 @@ macro_rules! float {
 
         impl Decode for $Codec {
             const BITS: usize = 8 * $bytes;
-            type Row<S: Codes> = *const u8;
+            type Scales<S: Codes> = ();
 
             fn new(format: RowFormat) -> Self {
                 assert!(format.codec() == Codec::$Codec);
@@ -52,14 +55,17 @@ macro_rules! float {
             }
 
             #[inline(always)]
-            unsafe fn open<S: Codes>(self, _: S, row: *const u8) -> *const u8 {
-                row
-            }
+            unsafe fn scales<S: Codes>(self, _: S, _: *const u8) {}
 
             #[inline(always)]
-            unsafe fn load<S: Codes>(simd: S, row: *const u8, column: usize) -> S::Vector {
-                // SAFETY: the row has `LANES` values of this size from `column` on.
-                unsafe { simd.$load(row.add($bytes * column)) }
+            unsafe fn load<S: Codes>(
+                simd: S,
+                (): (),
+                values: *const u8,
+                column: usize,
+            ) -> S::Vector {
+                // SAFETY: there are `LANES` values of this size from `column` on.
+                unsafe { simd.$load(values.add($bytes * column)) }
             }
         }
     };
@@ -75,19 +81,16 @@ float!(Bf16, 2, load_bf16);
 /// kernels ask for starts on a byte.
 #[derive(Clone, Copy)]
 pub(super) struct Rowwise<const BITS: usize> {
-    codes: usize,
-    scale_and_bias: usize,
-    /// Whether those two are f32, and not f16.
+    offsets: (usize, usize),
+    /// Whether the scale and bias are f32, and not f16.
     wide: bool,
-    /// The byte of them that is furthest from the codes.
-    outermost: usize,
 }
 
 impl<const BITS: usize> Decode for Rowwise<BITS> {
     const BITS: usize = BITS;
     const COMPUTES: bool = true;
-    /// The codes, the scale and the bias.
-    type Row<S: Codes> = (*const u8, S::Vector, S::Vector);
+    /// The scale and the bias.
+    type Scales<S: Codes> = [S::Vector; 2];
 
     fn new(format: RowFormat) -> Self {
         let codec = format.codec();
@@ -95,47 +98,44 @@ impl<const BITS: usize> Decode for Rowwise<BITS> {
             (codec, BITS),
             (Codec::Int8Fused | Codec::Int8Tbe, 8) | (Codec::Int4Fused | Codec::Int4Tbe, 4)
         ));
-        let (codes, scale_and_bias) = codec.rowwise_offsets(format.row_bytes());
         Self {
-            codes,
-            scale_and_bias,
+            offsets: codec.rowwise_offsets(format.row_bytes()),
             wide: codec == Codec::Int8Fused,
-            outermost: if codes == 0 {
-                format.row_bytes() - 1
-            } else {
-                0
-            },
+        }
+    }
+
+    fn offsets(self) -> (usize, usize) {
+        self.offsets
+    }
+
+    #[inline(always)]
+    unsafe fn scales<S: Codes>(self, simd: S, at: *const u8) -> [S::Vector; 2] {
+        if BITS == 8 && self.wide {
+            // SAFETY: this format's scale and bias are two f32.
+            let (scale, bias) = unsafe {
+                (
+                    at.cast::<[u8; 4]>().read(),
+                    at.add(4).cast::<[u8; 4]>().read(),
+                )
+            };
+            [
+                simd.splat(f32::from_le_bytes(scale)),
+                simd.splat(f32::from_le_bytes(bias)),
+            ]
+        } else {
+            // SAFETY: this format's scale and bias are two f16.
+            simd.splat_f16_pair(u32::from_le_bytes(unsafe { at.cast::<[u8; 4]>().read() }))
         }
     }
 
     #[inline(always)]
-    fn prefetch<S: Codes>(self, simd: S, row: *const u8, column: usize, values: usize) {
-        let start = row.wrapping_add(self.codes + column * BITS / 8);
-        simd.prefetch_span(start, values * BITS / 8);
-        simd.prefetch(row.wrapping_add(self.outermost));
-    }
-
-    #[inline(always)]
-    unsafe fn open<S: Codes>(self, simd: S, row: *const u8) -> Self::Row<S> {
-        // SAFETY: both offsets are the format's, and the scale and bias have the size that is read.
-        unsafe {
-            let (codes, pair) = (row.add(self.codes), row.add(self.scale_and_bias));
-            if BITS == 8 && self.wide {
-                let scale = f32::from_le_bytes(pair.cast::<[u8; 4]>().read());
-                let bias = f32::from_le_bytes(pair.add(4).cast::<[u8; 4]>().read());
-                (codes, simd.splat(scale), simd.splat(bias))
-            } else {
-                let scale = u16::from_le_bytes(pair.cast::<[u8; 2]>().read());
-                let bias = u16::from_le_bytes(pair.add(2).cast::<[u8; 2]>().read());
-                (codes, simd.splat_f16(scale), simd.splat_f16(bias))
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn load<S: Codes>(simd: S, row: Self::Row<S>, column: usize) -> S::Vector {
-        let (codes, scale, bias) = row;
-        // SAFETY: the row has `LANES` codes of `BITS` bits from `column` on.
+    unsafe fn load<S: Codes>(
+        simd: S,
+        [scale, bias]: [S::Vector; 2],
+        codes: *const u8,
+        column: usize,
+    ) -> S::Vector {
+        // SAFETY: there are `LANES` codes of `BITS` bits from `column` on.
         let codes = unsafe {
             if BITS == 8 {
                 simd.unsigned(simd.load_bytes(codes.add(column)))

@@ -23,6 +23,7 @@ mod convert;
 mod decode;
 mod pool;
 mod portable;
+mod reduce;
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
 mod x86;
 
@@ -55,9 +56,7 @@ core::cfg_select! {
     }
 }
 
-/// The unit in which memory is fetched.
-const CACHE_LINE: usize = 64;
-/// How many picks ahead a row is prefetched. Half as many is slower, and more is no faster.
+/// How many picks ahead a whole row is prefetched. Half as many is slower, and more is no faster.
 const LOOKAHEAD: usize = 16;
 /// How much of a coming row is asked for. The hardware's own prefetcher follows a longer one.
 const PREFETCH_BYTES: usize = 512;
@@ -89,17 +88,6 @@ trait Simd: Copy + Sync + core::panic::RefUnwindSafe {
     fn narrower(self) -> Self::Narrower;
     /// Runs `kernel` in a function that is compiled for this instruction set.
     fn enter(self, kernel: impl FnOnce());
-    /// Starts to fetch the cache line at `address`, which need not be valid.
-    fn prefetch(self, address: *const u8);
-
-    /// Prefetches every line that `bytes` bytes at `start` touch, whatever their alignment.
-    #[inline(always)]
-    fn prefetch_span(self, start: *const u8, bytes: usize) {
-        for line in 0..bytes.div_ceil(CACHE_LINE) {
-            self.prefetch(start.wrapping_add(line * CACHE_LINE));
-        }
-        self.prefetch(start.wrapping_add(bytes - 1));
-    }
 
     fn splat(self, value: f32) -> Self::Vector;
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
@@ -156,6 +144,15 @@ impl<S: Codes> Backend for S {
 
     fn encode(&self, codec: Codec, values: &[f32], out: &mut [u8]) {
         convert::encode(*self, codec, values, out);
+    }
+
+    fn greatest(&self, picks: &[u32]) -> u32 {
+        let mut greatest = 0;
+        self.enter(
+            #[inline(always)]
+            || greatest = Scalar.greatest(picks),
+        );
+        greatest
     }
 }
 

@@ -26,9 +26,6 @@ impl<const L: usize> Simd for Portable<L> {
     }
 
     #[inline(always)]
-    fn prefetch(self, _: *const u8) {}
-
-    #[inline(always)]
     fn splat(self, value: f32) -> [f32; L] {
         [value; L]
     }

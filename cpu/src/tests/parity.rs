@@ -118,6 +118,24 @@ fn every_width_up_to_three_of_the_widest_tiles() {
     }
 }
 
+/// The vector loop changes course where too few picks are left to prefetch one.
+#[test]
+fn a_bag_may_end_at_any_distance_from_the_last_pick() {
+    let picks: Vec<u32> = (0..40).map(|position| position * 7 % ROWS).collect();
+    let weights = Fill::Ordinary.floats(picks.len(), 0);
+    for width in [16, 100, 260] {
+        let table = Fill::Ordinary.values(Codec::F32, ROWS as usize * width, 1);
+        for cut in 0..=40 {
+            let offsets = [0, cut, 40];
+            compare(
+                rows(Codec::F32, width, &table),
+                Bags::new(&picks, &offsets),
+                &weights,
+            );
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(config())]
 

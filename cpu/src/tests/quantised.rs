@@ -232,7 +232,7 @@ proptest! {
         width in prop_oneof![1..=40usize, 1..=300usize],
         misalignment in 0..64usize,
         (special, seed) in any::<(bool, u64)>(),
-        (row_count, picks, mut offsets) in (1..40u32, 0..40u32).prop_flat_map(|(rows, picks)| {
+        (row_count, picks, mut offsets) in (1..40u32, 0..60u32).prop_flat_map(|(rows, picks)| {
             (Just(rows as usize), vec_of(0..rows, picks as usize), vec_of(0..=picks, 1..12))
         }),
     ) {

@@ -8,7 +8,7 @@ use tilefeed_core::host::Team;
 use super::{
     DIRT, MODES, bits,
     parity::{Fill, config},
-    pooled, rows,
+    paths, pooled, rows,
 };
 use crate::{Bags, Codec, Error, Kernels, Mode};
 
@@ -66,4 +66,29 @@ fn a_bad_pick_in_the_last_share_stops_every_worker() {
         })
     );
     assert_eq!(bits(&out), [DIRT.to_bits(); 2 * WIDTH]);
+}
+
+#[test]
+fn a_bad_pick_is_found_in_whichever_share_of_a_long_check() {
+    const PICKS: u32 = 100_003;
+    let table = [0; 8];
+    let mut team = Team::with_workers(3).unwrap();
+    for kernels in paths() {
+        for (position, pick) in [(1, 2), (50_000, 1 << 31), (PICKS as usize - 1, u32::MAX)] {
+            let mut picks = vec![1; PICKS as usize];
+            picks[position] = pick;
+            let (rows, bags) = (rows(Codec::F32, 1, &table), Bags::new(&picks, &[1, PICKS]));
+            let mut out = [DIRT];
+            let error = kernels.pool_on(&mut team, rows, bags, Mode::Sum, &mut out);
+            assert_eq!(
+                error,
+                Err(Error::PickOutOfRange {
+                    position,
+                    pick,
+                    rows: 2
+                })
+            );
+            assert_eq!(bits(&out), [DIRT.to_bits()]);
+        }
+    }
 }

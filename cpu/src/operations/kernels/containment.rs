@@ -12,7 +12,7 @@ use crate::{
         Containment, Edge, Error, Workers,
         lanes::{Isa, LANES, Lanes, with_lanes},
     },
-    spread::shares,
+    workers::shares,
 };
 
 /// How many bands an edge may be copied to, on average. Past that there are fewer, taller bands.

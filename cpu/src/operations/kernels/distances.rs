@@ -16,7 +16,7 @@ use crate::{
         lanes::{Isa, LANES, Lanes, with_lanes},
         reference::{cosine, one_nan},
     },
-    spread::shares,
+    workers::shares,
 };
 
 /// Rows that are measured together, so that their sums hide each other's latency. They are taken

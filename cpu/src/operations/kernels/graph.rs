@@ -11,12 +11,13 @@ use core::mem;
 use super::{spread, work};
 use crate::{
     Kernels,
+    arch::prefetch,
     operations::{
         BreadthFirst, Error, Graph, ShortestPaths, UNREACHED, Workers,
         lanes::{Isa, LANES, Lanes, set_lanes, with_lanes},
         reference,
     },
-    spread::shares,
+    workers::shares,
 };
 
 /// Edges for each worker in a round, on average.
@@ -47,7 +48,7 @@ impl Scout {
         let signed: &[f32] = bytemuck::cast_slice(hops);
         with_lanes!(isa, lanes => {
             for (index, &from) in frontier.iter().enumerate() {
-                prefetch(lanes, graph, &[], &frontier[index..]);
+                prefetch_edges(graph, &[], &frontier[index..]);
                 self.targets.extend_from_slice(&graph.targets()[graph.edges_from(from)]);
                 if self.targets.len() < LISTED_EDGES && index + 1 < frontier.len() {
                     continue;
@@ -69,7 +70,7 @@ impl Scout {
         let graph = job.graph();
         with_lanes!(isa, lanes => {
             for (index, &from) in frontier.iter().enumerate() {
-                prefetch(lanes, graph, job.weights(), &frontier[index..]);
+                prefetch_edges(graph, job.weights(), &frontier[index..]);
                 let (edges, so_far) = (graph.edges_from(from), known[from as usize]);
                 self.targets.extend_from_slice(&graph.targets()[edges.clone()]);
                 self.lengths.extend(job.weights()[edges].iter().map(|weight| so_far + weight));
@@ -94,9 +95,9 @@ impl Scout {
 
 /// Prefetches the edges of a vertex soon to come, and the offset of one further on.
 #[inline(always)]
-fn prefetch(lanes: impl Lanes, graph: Graph<'_>, weights: &[f32], coming: &[u32]) {
+fn prefetch_edges(graph: Graph<'_>, weights: &[f32], coming: &[u32]) {
     if let Some(&vertex) = coming.get(2 * LOOKAHEAD) {
-        lanes.prefetch(
+        prefetch(
             graph
                 .offsets()
                 .as_ptr()
@@ -107,9 +108,9 @@ fn prefetch(lanes: impl Lanes, graph: Graph<'_>, weights: &[f32], coming: &[u32]
     if let Some(&vertex) = coming.get(LOOKAHEAD) {
         let edges = graph.edges_from(vertex);
         for edge in [edges.start, edges.end] {
-            lanes.prefetch(graph.targets().as_ptr().wrapping_add(edge).cast());
+            prefetch(graph.targets().as_ptr().wrapping_add(edge).cast());
             if !weights.is_empty() {
-                lanes.prefetch(weights.as_ptr().wrapping_add(edge).cast());
+                prefetch(weights.as_ptr().wrapping_add(edge).cast());
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::{
         lanes::{Isa, LANES, Lanes, with_lanes},
         reference::narrow,
     },
-    spread::shares,
+    workers::shares,
 };
 
 /// The Taylor series of `sin x`, by odd powers. Up to a right angle, the rest is below 10⁻⁹.

@@ -22,8 +22,6 @@ use core::ops::Range;
 
 use super::{Error, Workers};
 
-const CACHE_LINE: usize = 64;
-
 /// Runs `job` on each part. A lone part stays on the calling thread.
 fn spread<T: Send>(
     workers: &mut impl Workers,

@@ -16,7 +16,7 @@ use crate::{
         Error, Product, Workers,
         lanes::{Isa, LANES, Lanes, with_lanes},
     },
-    spread::shares,
+    workers::shares,
 };
 
 /// What a packed strip should take: one core's part of a last-level cache.

@@ -21,12 +21,12 @@
 use alloc::vec::Vec;
 
 use super::{
-    CACHE_LINE,
     best::Best,
     blocks::MAX_BLOCK_ROWS,
     distances::{Query, sum_of_squares},
     tile::{Line, Panels, tile},
 };
+use crate::arch::{CACHE_LINE, prefetch};
 use crate::operations::{
     Matrix, Metric,
     lanes::{ALL_LANES, Isa, LANES, Lanes, set_lanes, sqrt, with_lanes},
@@ -179,7 +179,7 @@ fn sift<L: Lanes>(
     let mut any = 0;
     for first in (0..count).step_by(L::TILE_ROWS) {
         for _ in 0..lines_a_tile {
-            lanes.prefetch(coming);
+            prefetch(coming);
             coming = coming.wrapping_add(CACHE_LINE);
         }
         let sums = tile(lanes, block, first, count, panel);

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Kernels,
     operations::{Error, Matrix, Search, Workers, lanes::Isa},
-    spread::shares,
+    workers::shares,
 };
 
 /// Queries that share one pass over the table. With this many, memory is never waited for.

@@ -8,7 +8,7 @@ use super::{best::Best, runs, spread};
 use crate::{
     Kernels,
     operations::{Error, Order, TopK, Workers, lanes::Isa},
-    spread::shares,
+    workers::shares,
 };
 
 impl Kernels {

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::{
-    arch::{aarch64::*, asm},
+    arch::aarch64::*,
     array,
 };
 
@@ -50,14 +50,6 @@ impl Lanes for Neon {
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
         kernel()
-    }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: the instruction changes no register or memory, and faults on no address.
-        unsafe {
-            asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-        }
     }
 
     #[inline(always)]

@@ -3,18 +3,6 @@
 //! Kernels are written once over [`Lanes`], and always see [`LANES`] of them: a [`Pair`] joins
 //! narrower registers. So sums are taken in one order everywhere, and give the same bits.
 
-/// Implements methods of [`Lanes`] that only compute on registers.
-#[allow(unused_macros, reason = "some targets have no vector instruction set")]
-macro_rules! on_registers {
-    ($(fn $name:ident($($argument:ident: $type:ty),+) -> $result:ty $body:block)+) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: $type),+) -> $result {
-            // SAFETY: `self` proves the instruction set, and the body touches no memory.
-            unsafe { $body }
-        }
-    )+};
-}
-
 mod pair;
 mod single;
 
@@ -41,8 +29,6 @@ pub(super) trait Lanes: Copy {
 
     /// Runs `kernel` in a function that is compiled for this instruction set.
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R;
-    /// Starts to fetch the cache line at `address`, which need not be valid.
-    fn prefetch(self, address: *const u8);
 
     fn splat(self, value: f32) -> Self::Vector;
     /// Panics if there are fewer than `WIDTH` values.

@@ -41,11 +41,6 @@ impl<L: Lanes> Lanes for Pair<L> {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        self.0.prefetch(address);
-    }
-
-    #[inline(always)]
     fn splat(self, value: f32) -> Self::Vector {
         [self.0.splat(value); 2]
     }

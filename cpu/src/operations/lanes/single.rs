@@ -17,9 +17,6 @@ impl<const TILE_ROWS: usize> Lanes for Single<TILE_ROWS> {
     }
 
     #[inline(always)]
-    fn prefetch(self, _: *const u8) {}
-
-    #[inline(always)]
     fn splat(self, value: f32) -> f32 {
         value
     }

@@ -6,15 +6,6 @@ use core::arch::x86_64::*;
 
 use super::Lanes;
 
-macro_rules! has {
-    ($($feature:tt),+) => {
-        core::cfg_select! {
-            feature = "std" => { $(std::is_x86_feature_detected!($feature))&&+ }
-            _ => { cfg!(all($(target_feature = $feature),+)) }
-        }
-    };
-}
-
 /// Made only once the CPU is known to have AVX2 and FMA.
 #[derive(Clone, Copy)]
 pub(in crate::operations) struct Avx2(());
@@ -91,12 +82,6 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: every x86-64 CPU has the instruction, and it faults on no address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
-    }
-
-    #[inline(always)]
     fn load(self, from: &[f32]) -> __m256 {
         // SAFETY: `self` proves AVX2, and the slice is cut to the 8 values read.
         unsafe { _mm256_loadu_ps(from[..8].as_ptr()) }
@@ -164,11 +149,6 @@ impl Lanes for Avx512 {
         }
         // SAFETY: `self` proves AVX-512F.
         unsafe { enabled(kernel) }
-    }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        self.0.prefetch(address);
     }
 
     #[inline(always)]

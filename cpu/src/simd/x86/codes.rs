@@ -83,6 +83,15 @@ impl Codes for Avx2 {
     }
 
     #[inline(always)]
+    fn splat_f16_pair(self, pair: u32) -> [__m256; 2] {
+        // SAFETY: `self` proves AVX2 and F16C.
+        unsafe {
+            let both = _mm256_cvtph_ps(_mm_set1_epi32(pair.cast_signed()));
+            [_mm256_moveldup_ps(both), _mm256_movehdup_ps(both)]
+        }
+    }
+
+    #[inline(always)]
     fn mul_add(self, code: __m256, scale: __m256, bias: __m256) -> __m256 {
         // SAFETY: `self` proves FMA.
         unsafe { _mm256_fmadd_ps(code, scale, bias) }

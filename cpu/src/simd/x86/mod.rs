@@ -11,16 +11,10 @@ use crate::kernels::Detected;
 
 core::cfg_select! {
     feature = "std" => {
-        macro_rules! has {
-            ($($feature:tt),+) => { $(std::is_x86_feature_detected!($feature))&&+ };
-        }
         const NO_AVX2: &str = "the CPU or the operating system lacks AVX2, F16C or FMA";
         const NO_AVX512: &str = "the CPU or the operating system lacks AVX-512F";
     }
     _ => {
-        macro_rules! has {
-            ($($feature:tt),+) => { cfg!(all($(target_feature = $feature),+)) };
-        }
         const NO_AVX2: &str = "built with neither the `std` feature nor AVX2, F16C and FMA enabled";
         const NO_AVX512: &str = "built with neither the `std` feature nor AVX-512F enabled";
     }
@@ -70,47 +64,18 @@ impl Simd for Avx2 {
         unsafe { enabled(kernel) }
     }
 
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: every x86-64 CPU has the instruction, and it faults on no address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
-    }
-
-    #[inline(always)]
-    fn splat(self, value: f32) -> __m256 {
-        // SAFETY: `self` proves AVX2.
-        unsafe { _mm256_set1_ps(value) }
-    }
-
-    #[inline(always)]
-    fn add(self, a: __m256, b: __m256) -> __m256 {
-        // SAFETY: `self` proves AVX2.
-        unsafe { _mm256_add_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn mul(self, a: __m256, b: __m256) -> __m256 {
-        // SAFETY: `self` proves AVX2.
-        unsafe { _mm256_mul_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn div(self, a: __m256, b: __m256) -> __m256 {
-        // SAFETY: `self` proves AVX2.
-        unsafe { _mm256_div_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn keep_greater(self, best: __m256, next: __m256) -> __m256 {
-        // On a tie or a NaN the instruction returns its second operand, unchanged.
-        // SAFETY: `self` proves AVX2.
-        unsafe { _mm256_max_ps(next, best) }
-    }
-
-    #[inline(always)]
-    fn replace_nan(self, value: __m256, with: __m256) -> __m256 {
-        // SAFETY: `self` proves AVX2.
-        unsafe { _mm256_blendv_ps(value, with, _mm256_cmp_ps::<_CMP_UNORD_Q>(value, value)) }
+    on_registers! {
+        fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
+        fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
+        fn div(a: __m256, b: __m256) -> __m256 { _mm256_div_ps(a, b) }
+        fn keep_greater(best: __m256, next: __m256) -> __m256 {
+            // On a tie or a NaN the instruction returns its second operand, unchanged.
+            _mm256_max_ps(next, best)
+        }
+        fn replace_nan(value: __m256, with: __m256) -> __m256 {
+            _mm256_blendv_ps(value, with, _mm256_cmp_ps::<_CMP_UNORD_Q>(value, value))
+        }
     }
 
     #[inline(always)]
@@ -176,51 +141,17 @@ impl Simd for Avx512 {
         unsafe { enabled(kernel) }
     }
 
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        Avx2.prefetch(address);
-    }
-
-    #[inline(always)]
-    fn splat(self, value: f32) -> __m512 {
-        // SAFETY: `self` proves AVX-512F.
-        unsafe { _mm512_set1_ps(value) }
-    }
-
-    #[inline(always)]
-    fn add(self, a: __m512, b: __m512) -> __m512 {
-        // SAFETY: `self` proves AVX-512F.
-        unsafe { _mm512_add_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn mul(self, a: __m512, b: __m512) -> __m512 {
-        // SAFETY: `self` proves AVX-512F.
-        unsafe { _mm512_mul_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn div(self, a: __m512, b: __m512) -> __m512 {
-        // SAFETY: `self` proves AVX-512F.
-        unsafe { _mm512_div_ps(a, b) }
-    }
-
-    #[inline(always)]
-    fn keep_greater(self, best: __m512, next: __m512) -> __m512 {
-        // On a tie or a NaN the instruction returns its second operand, unchanged.
-        // SAFETY: `self` proves AVX-512F.
-        unsafe { _mm512_max_ps(next, best) }
-    }
-
-    #[inline(always)]
-    fn replace_nan(self, value: __m512, with: __m512) -> __m512 {
-        // SAFETY: `self` proves AVX-512F.
-        unsafe {
-            _mm512_mask_mov_ps(
-                value,
-                _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(value, value),
-                with,
-            )
+    on_registers! {
+        fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn div(a: __m512, b: __m512) -> __m512 { _mm512_div_ps(a, b) }
+        fn keep_greater(best: __m512, next: __m512) -> __m512 {
+            // On a tie or a NaN the instruction returns its second operand, unchanged.
+            _mm512_max_ps(next, best)
+        }
+        fn replace_nan(value: __m512, with: __m512) -> __m512 {
+            _mm512_mask_mov_ps(value, _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(value, value), with)
         }
     }
 
