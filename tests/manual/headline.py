@@ -92,7 +92,7 @@ def chart(rows: list[Row]) -> str:
         return round(PLOT_LEFT + (PLOT_RIGHT - PLOT_LEFT) * min(max(share, 0), 1))
 
     def text(x: int, y: int, words: str, side: str = "start", fill: str = INK) -> str:
-        return f'<text x="{x}" y="{y}" text-anchor="{side}" fill="{fill}">{escape(words)}</text>'
+        return f'<text x="{x}" y="{y}" text-anchor="{side}" fill="{fill}">{escape(words).replace("`", "")}</text>'
 
     def box(left: int, right: int, y: int, height: int, fill: str, opacity: float = 1) -> str:
         left, width = min(left, right), max(abs(right - left), 1)
@@ -112,7 +112,7 @@ def chart(rows: list[Row]) -> str:
         y = TOP + ROW * number - 8
         ends = sorted(map(row.advantage, row.figures))
         colour = {"Yes": MET, "No": MISSED}.get(row.met, NO_TARGET)
-        parts += [text(16, y + 12, row.work.replace("`", "")), text(PEER_LEFT, y + 12, row.peer)]
+        parts += [text(16, y + 12, row.work), text(PEER_LEFT, y + 12, row.peer)]
         # Solid as far as every case goes, and pale over their range.
         parts += [box(x(1), x(min(max(ends[0], 1), ends[-1])), y, 14, colour)]
         parts += [box(x(ends[0]), x(ends[-1]), y, 14, colour, 0.4)]
