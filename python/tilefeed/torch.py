@@ -10,7 +10,7 @@ import itertools
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import torch
@@ -207,15 +207,14 @@ class _Rows(torch.nn.Module):
         return f"{self.num_embeddings}, {self.embedding_dim}, path={self.table.store.path!r}"
 
 
-def _operator(name: str, *changes: str) -> Callable[[Callable[..., Any]], Any]:
-    """It works on the host, so the compiler has to keep it out of CUDA graphs."""
+def _host_tags() -> dict[str, Any]:
+    """The operators work on the host, so the compiler has to keep them out of CUDA graphs."""
     tag = getattr(torch.Tag, "cudagraph_unsafe", None)
-    has_tags = tag and "tags" in inspect.signature(torch.library.custom_op).parameters
-    options: dict[str, Any] = {"tags": (tag,)} if has_tags else {}
-    return torch.library.custom_op(f"tilefeed::{name}", mutates_args=changes, **options)
+    takes_tags = "tags" in inspect.signature(torch.library.custom_op).parameters
+    return {"tags": (tag,)} if tag is not None and takes_tags else {}
 
 
-@_operator("lookup")
+@torch.library.custom_op("tilefeed::lookup", mutates_args=(), **_host_tags())
 def _lookup(
     module: Tensor,
     ids: Tensor,
@@ -235,12 +234,12 @@ def _(*arguments: Any) -> Tensor:
 
 
 # The compiler would remove an operator that neither returns nor changes anything.
-@_operator("prefetch", "module")
+@torch.library.custom_op("tilefeed::prefetch", mutates_args=("module",), **_host_tags())
 def _prefetch(module: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tensor | None) -> None:
     _modules[int(module)]._submit(ids, offsets, weights)
 
 
-@_operator("checked_offsets")
+@torch.library.custom_op("tilefeed::checked_offsets", mutates_args=(), **_host_tags())
 def _checked(offsets: Tensor, ids: int, has_end: bool) -> Tensor:
     """PyTorch lets through some offsets that a table refuses, and its modes then disagree."""
     if offsets.is_floating_point():
