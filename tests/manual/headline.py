@@ -17,7 +17,7 @@ NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 LINK = r"\[(.*?)\]\(.*?#(.*?)\)"
 
 WIDTH, ROW, TOP = 880, 21, 52
-PEER_LEFT, PLOT_LEFT, PLOT_RIGHT = 262, 350, 680
+PEER_LEFT, PLOT_LEFT, PLOT_RIGHT = 276, 366, 684
 # The ends of the logarithmic axis. A longer one would hide the differences of a few percent.
 LOWEST, HIGHEST = 1 / 3, 4
 INK, FAINT = "#1f2328", "#d1d9e0"
@@ -92,7 +92,8 @@ def chart(rows: list[Row]) -> str:
         return round(PLOT_LEFT + (PLOT_RIGHT - PLOT_LEFT) * min(max(share, 0), 1))
 
     def text(x: int, y: int, words: str, side: str = "start", fill: str = INK) -> str:
-        return f'<text x="{x}" y="{y}" text-anchor="{side}" fill="{fill}">{escape(words).replace("`", "")}</text>'
+        plain = escape(words.replace("`", ""))
+        return f'<text x="{x}" y="{y}" text-anchor="{side}" fill="{fill}">{plain}</text>'
 
     def box(left: int, right: int, y: int, height: int, fill: str, opacity: float = 1) -> str:
         left, width = min(left, right), max(abs(right - left), 1)
