@@ -47,7 +47,7 @@ mod signal;
 mod storage;
 
 pub use buffer::{Buffer, BufferPool};
-pub use host::{Availability, Backend, Host, WholeFile, probe};
+pub use host::{Availability, Backend, Host, WholeFile, follow_links, probe};
 pub use queue::{Queue, QueueOptions, Route};
 pub use request::{Completion, Operation, Rejected, Request};
 pub use signal::Signal;

@@ -158,9 +158,12 @@ fn set_mode(file: &File, mode: Option<u32>) {
     }
 }
 
-/// A link to a bigger disk must put the file on that disk, even if the link
-/// dangles for now.
-fn follow_links(mut path: PathBuf) -> io::Result<PathBuf> {
+/// Where a file that is written to `path` goes. A link to a bigger disk must put
+/// the file on that disk, even if the link dangles for now.
+///
+/// # Errors
+/// If the links form a loop.
+pub fn follow_links(mut path: PathBuf) -> io::Result<PathBuf> {
     const MOST_LINKS: usize = 40;
     for _ in 0..=MOST_LINKS {
         let Ok(next) = fs::read_link(&path) else {

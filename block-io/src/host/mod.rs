@@ -23,6 +23,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
+pub use self::draft::follow_links;
 use self::file::HostFile;
 use self::queue::HostQueue;
 pub use self::whole::WholeFile;

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tilefeed_block_io::follow_links;
 use tilefeed_plan::QueryLog;
 
 use super::{Error, Result};
@@ -69,10 +70,15 @@ impl ShardMap {
         Some(self.owner_of(row))
     }
 
-    /// Where packing puts a shard's store: beside the map, as `MAP.SET.SHARD`.
+    /// Where a shard's store is: beside the map, as `MAP.SET.SHARD`. If the map's path is a link,
+    /// that is beside the file that it leads to, unless the shard lies beside the link itself.
     pub fn shard_path(&self, shard: usize) -> PathBuf {
         let suffix = format!("{:016x}.{shard}", self.set);
-        self.path.with_added_extension(suffix)
+        let beside = self.path.with_added_extension(&suffix);
+        match beside.exists() {
+            true => beside,
+            false => target_of(&self.path).with_added_extension(suffix),
+        }
     }
 
     /// The mean number of shards that a query of `log` touches. Ids outside the table touch none.
@@ -197,6 +203,11 @@ impl fmt::Debug for ShardMap {
             .field("shards", &self.shards)
             .finish_non_exhaustive()
     }
+}
+
+/// A loop of links is left for the next use of the path to report.
+pub(super) fn target_of(path: &Path) -> PathBuf {
+    follow_links(path.to_owned()).unwrap_or_else(|_| path.to_owned())
 }
 
 fn bits_for(shards: usize) -> usize {

@@ -11,6 +11,7 @@ use tilefeed_block_io::WholeFile;
 use tilefeed_plan::QueryLog;
 use tilefeed_store::Source;
 
+use super::map::target_of;
 use super::numbering::Numbering;
 use super::{Error, Result, ShardMap};
 
@@ -140,7 +141,7 @@ impl ShardMap {
     /// Whether `path` is known to hold something other than this map.
     fn is_replaced_at(&self, path: &Path) -> bool {
         match Self::read(path) {
-            Ok(new) => new.shard_path(0) != self.shard_path(0),
+            Ok(new) => new.shard_name(0) != self.shard_name(0),
             Err(cause) => matches!(cause, Error::BadFile { .. }),
         }
     }
@@ -163,7 +164,8 @@ impl Drop for Unfinished<'_> {
 }
 
 fn sync_folder(path: &Path) -> Result<()> {
-    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    let target = target_of(path);
+    let folder = target.parent().filter(|it| !it.as_os_str().is_empty());
     let synced = File::open(folder.unwrap_or(Path::new("."))).and_then(|folder| folder.sync_all());
     synced.map_err(Error::io(path, "sync the folder"))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use tilefeed_plan::QueryLog;
 use tilefeed_serve::shard::ShardMap;
@@ -192,4 +193,28 @@ fn shards_are_deleted_only_once_their_map_has_been_replaced() {
     ShardMap::replace(&path, || packer.write(&path, |_, _| {})).unwrap();
     alone.insert(path);
     assert_eq!(listing(&fixture), alone);
+}
+
+#[test]
+fn a_set_that_is_packed_through_a_link_opens_under_both_names() {
+    let fixture = Fixture::new(60);
+    let (real, link) = (fixture.path("real.tf"), fixture.path("link.tf"));
+    pack(&fixture.source, &scattered(60, 3), &real).unwrap();
+    symlink("real.tf", &link).unwrap();
+
+    let map = pack(&fixture.source, &scattered(60, 2), &link).unwrap();
+    let shards = [0, 1].map(|shard| map.shard_path(shard));
+    for name in [&real, &link] {
+        let read = ShardMap::read(name).unwrap();
+        assert_eq!([0, 1].map(|shard| read.shard_path(shard)), shards);
+    }
+    let others = [fixture.path("items.npy"), real, link.clone()];
+    let expected = others.into_iter().chain(shards.clone());
+    assert_eq!(listing(&fixture), expected.collect());
+
+    // A rank may link to a shared map, and keep its own shard beside the link.
+    let name = shards[1].file_name().unwrap().to_str().unwrap();
+    let local = fixture.path(&name.replace("real", "link"));
+    fs::rename(&shards[1], &local).unwrap();
+    assert_eq!(ShardMap::read(link).unwrap().shard_path(1), local);
 }
