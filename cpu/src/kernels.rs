@@ -12,7 +12,6 @@ pub(crate) trait Backend: Sync + core::panic::RefUnwindSafe {
     fn gather(&self, rows: Rows<'_>, picks: &[u32], out: &mut [f32]);
     fn pool(&self, job: Pooling<'_>, out: &mut [f32]);
     /// `codec` is not quantised.
-    #[doc(hidden)]
     fn encode(&self, codec: Codec, values: &[f32], out: &mut [u8]);
 
     /// The greatest of `picks`, which have not been checked, or 0.

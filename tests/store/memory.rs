@@ -2,9 +2,9 @@
 
 use tilefeed::io::Backend;
 use tilefeed::plan::Placement;
-use tilefeed::{Lookup, Mode, Output, Packer, StoreOptions};
+use tilefeed::{Error, Lookup, Mode, Output, Packer, StoreOptions};
 
-use crate::counting::measure;
+use crate::counting::{measure, within};
 use crate::support::{Fixture, folder, page_offset, routes, with_replicas, write_f32};
 use crate::tap::Tap;
 
@@ -76,6 +76,23 @@ fn a_steady_lookup_allocates_nothing() {
         let stats = reader.stats();
         assert!(stats.page_reads > 1000 && stats.cache_hits > 0 && stats.pinned_hits > 0);
     }
+}
+
+#[test]
+fn a_batch_with_no_more_ids_but_more_rows_than_fit_is_an_error() {
+    const ROWS: u32 = 200_000;
+    let (same, distinct) = (vec![7_u32; ROWS as usize], Vec::from_iter(0..ROWS));
+    let values = Vec::from_iter(distinct.iter().map(|&id| id as f32));
+    let table = Fixture::new(1, &values, None).uncached(Backend::Auto);
+    let (mut reader, mut out) = (table.reader().unwrap(), vec![0.0; values.len()]);
+    let mut gather = |ids: &[u32]| reader.lookup(&Lookup::gather(&table, ids), &mut out);
+
+    gather(&same).unwrap();
+    // Enough for the ids, as before, and for the rows' bytes, but not for their reads.
+    let refused = within(12 << 20, || gather(&distinct));
+    assert!(matches!(refused, Err(Error::OutOfMemory { .. })));
+    gather(&distinct).unwrap();
+    assert_eq!(out, values);
 }
 
 #[test]

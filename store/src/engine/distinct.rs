@@ -20,6 +20,7 @@ impl Distinct {
     /// Forgets all ids, and makes room for `ids` more, which is less than `u32::MAX`.
     pub(super) fn reset(&mut self, ids: usize) {
         self.ids.clear();
+        self.ids.reserve(ids);
         self.zeros = None;
         self.table.clear();
         // A collision is a mispredicted branch, so a table that stays in the CPU's cache is sparser.

@@ -13,7 +13,7 @@ use super::request::{Bags, Batch, Lookup};
 use crate::base::Base;
 use crate::error::{Error, Result, require, zeroed};
 use crate::store::Shared;
-use crate::units::{RowId, to_u32, to_usize};
+use crate::units::{RowId, to_u32};
 use crate::update::Snapshot;
 
 /// Positions within a batch are 32-bit.
@@ -65,8 +65,7 @@ impl Preparer {
         );
         job.clear();
         let entries = ids.max(lookups.iter().map(Lookup::output_rows).sum());
-        let is_largest = entries > job.entries_max.max(SMALL_IDS);
-        if is_largest {
+        if entries > job.entries_max.max(SMALL_IDS) {
             probe(entries.saturating_mul(ID_BYTES))?;
         }
         job.deadline = batch.deadline;
@@ -86,7 +85,7 @@ impl Preparer {
         order.clear();
         order.extend(0..lookups.len());
         order.sort_unstable_by_key(|at| (table_of(at), *at));
-        let mut staged = 0..0;
+        let (mut staged, mut rows) = (0..0, 0);
         for group in order.chunk_by(|a, b| table_of(a) == table_of(b)) {
             let table = table_of(&group[0]);
             distinct.reset(group.iter().map(|&at| lookups[at].ids.len()).sum());
@@ -97,9 +96,12 @@ impl Preparer {
             let bytes = distinct.ids().len() * store.schema[table].format.row_bytes();
             staged = staged.end..staged.end + bytes;
             grow_staging(&mut job.staging, &staged, *batch_bytes_max)?;
-            if is_largest {
-                probe(distinct.ids().len() * ROW_BYTES)?;
+            // A batch may have no more ids than an earlier one, and yet far more rows.
+            rows += distinct.ids().len();
+            if rows > job.reads.room().max(SMALL_IDS) {
+                probe(rows.saturating_mul(ROW_BYTES))?;
             }
+            job.reads.make_room(&snapshot.base.tables[table], rows);
             job.parts[first_part..]
                 .iter_mut()
                 .for_each(|part| part.staged = staged.clone());
@@ -265,6 +267,7 @@ fn take_resident(
     let body = &base.tables[table];
     let (layout, keys, row_bytes) = (body.layout.as_ref(), body.keys(), body.format.row_bytes());
     missing.clear();
+    missing.reserve(distinct.ids().len());
     for (id, staged_at) in distinct.ids().zip((start..).step_by(row_bytes)) {
         let out = &mut job.staging[staged_at..][..row_bytes];
         let Some(id) = id else {
@@ -315,8 +318,6 @@ fn take_cached(
     );
     job.stats.cache_hits += (asked - missing.len()) as u64;
     job.stats.misses += missing.len() as u64;
-    let rows = to_usize(job.stats.cache_hits + job.stats.misses);
-    job.reads.make_room(&base.tables[table], rows);
     let mut landing = Landing {
         base,
         cache,

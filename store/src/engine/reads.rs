@@ -94,6 +94,11 @@ impl Reads {
         self.planned = (0, 0);
     }
 
+    /// How many rows may miss before the lists must grow.
+    pub(super) fn room(&self) -> usize {
+        self.list.capacity()
+    }
+
     /// Makes room for `rows` in all to miss. How many do depends on the cache, so lists that grew
     /// on demand could allocate long after the largest batch was seen.
     pub(super) fn make_room(&mut self, body: &Body, rows: usize) {
