@@ -1,4 +1,4 @@
-//! A memory cap that counts the page cache too: a cgroup below this process's own.
+//! A memory cap that counts the page cache too: a cgroup below this process's own, or beside it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -42,9 +42,10 @@ impl Cap {
         let own = fs::read_to_string("/proc/self/cgroup")?;
         let find = |version: &'static Version| {
             let (_, path) = own.lines().find_map(|it| it.split_once(version.marker))?;
-            Some((Path::new(version.root).join(path), version))
+            Some((parent(Path::new(version.root), Path::new(path))?, version))
         };
-        let (parent, version) = VERSIONS.iter().find_map(find).context("no cgroup")?;
+        let found = VERSIONS.iter().find_map(find);
+        let (parent, version) = found.context("no cgroup has the memory controller")?;
         let group = parent.join(format!("tilefeed-bench-{}-{name}", std::process::id()));
         fs::create_dir(&group)?;
         let cap = Self { group, version };
@@ -68,6 +69,18 @@ impl Cap {
         let text = fs::read_to_string(self.group.join(self.version.peak)).ok()?;
         text.trim().parse().ok()
     }
+}
+
+/// The nearest group, from `own` upwards, whose children can be capped. Under version 2 that is
+/// never one with processes in it, unless it is the root.
+fn parent(root: &Path, own: &Path) -> Option<PathBuf> {
+    let caps_children = |group: &PathBuf| {
+        // Version 1 has no such file, and no such rule.
+        fs::read_to_string(group.join("cgroup.subtree_control")).map_or(true, |list| {
+            list.split_whitespace().any(|it| it == "memory")
+        })
+    };
+    own.ancestors().map(|it| root.join(it)).find(caps_children)
 }
 
 impl Drop for Cap {

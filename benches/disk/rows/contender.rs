@@ -78,7 +78,7 @@ impl Contender {
         const SOME: &[usize] = &[2, 4, 8, 16];
         let ways: &[(Way, &[usize])] = match self {
             Self::Tilefeed { .. } => &[(Way::Plain, &[2, 4, 6, 8])],
-            Self::RocksDb(..) => &[(Way::Plain, &[4, 8, 16, 32, 64])],
+            Self::RocksDb(..) => &[(Way::Plain, &[2, 4, 8, 16, 32, 64])],
             Self::Pread(_) => &[(Way::Hinted, SOME), (Way::Plain, MANY), (Way::Direct, MANY)],
             Self::Mmap(_) => &[(Way::Hinted, SOME), (Way::Plain, MANY)],
         };

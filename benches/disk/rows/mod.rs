@@ -91,6 +91,7 @@ pub(crate) fn compare(files: &Files, args: &Args) -> Result<()> {
     );
     if let Err(cause) = Cap::new("probe", cap_bytes) {
         println!("skipped: rows, which needs the right to make a memory cgroup: {cause}");
+        println!("Run it as root, or under `systemd-run --user --scope`.");
         return Ok(());
     }
     // All files are written before anything is timed.

@@ -9,10 +9,12 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::{fs, ptr, slice};
+use std::process::Command;
+use std::{fs, mem, ptr, slice};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use libloading::Library;
+use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_NOW};
 use serde::{Deserialize, Serialize};
 
 use super::contender::{Distinct, Server, Way, Worker};
@@ -84,6 +86,7 @@ macro_rules! api {
 
         impl Api {
             pub(super) fn load(args: &Args) -> Result<Self> {
+                allow_io_uring()?;
                 // SAFETY: loading RocksDB runs only the constructors of its own statics.
                 let library = Box::leak(Box::new(unsafe { Library::new(&args.library) }?));
                 Ok(Self {
@@ -120,6 +123,20 @@ api! {
     );
     fn pinnableslice_value(Object, *mut usize) -> *const u8;
     fn pinnableslice_destroy(Object);
+}
+
+/// A RocksDB that was built with liburing still reads one block at a time, unless the process has
+/// this function when the library is loaded. A Rust program exports none of its own.
+fn allow_io_uring() -> Result<()> {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let [source, object] = ["hook.c", "hook.so"].map(|name| folder.path().join(name));
+    fs::write(&source, "_Bool RocksDbIOUringEnable(void) { return 1; }\n")?;
+    let mut cc = Command::new("cc");
+    cc.args(["-shared", "-fPIC", "-o"]).args([&object, &source]);
+    ensure!(cc.status().context("cannot run cc")?.success(), "cc failed");
+    // SAFETY: it holds that one function, and no constructor.
+    mem::forget(unsafe { unix::Library::open(Some(&object), RTLD_NOW | RTLD_GLOBAL) }?);
+    Ok(())
 }
 
 pub(super) struct Database {
