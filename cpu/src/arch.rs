@@ -30,7 +30,7 @@ macro_rules! on_registers {
 
 /// Starts to fetch the cache line at `address`, which need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch(address: *const u8) {
+pub fn prefetch(address: *const u8) {
     core::cfg_select! {
         all(target_arch = "x86_64", target_feature = "sse2") => {
             use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

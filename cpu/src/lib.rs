@@ -83,6 +83,8 @@ mod spread;
 mod tests;
 mod workers;
 
+#[doc(hidden)]
+pub use arch::prefetch;
 pub use bags::{Bags, Mode};
 pub use codec::{Codec, Factor, Scale, ScaleType};
 pub use error::Error;

@@ -3,7 +3,7 @@
 #[cfg(feature = "compute")]
 mod output;
 
-pub use tilefeed_block_io::WholeFile;
+pub use tilefeed_block_io::{WholeFile, follow_links};
 pub use tilefeed_plan::pinned_path;
 pub use tilefeed_store::{DriveSet, read_npy_ids, read_npy_vectors};
 

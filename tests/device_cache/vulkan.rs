@@ -16,7 +16,8 @@ use tilefeed::serve::DeviceReader;
 use crate::Outcome;
 use crate::shop::{PLAIN, ROW_BYTES, Shop};
 
-/// Opens the last device, which in CI is lavapipe, twice, and fails on any message of the validation layer.
+/// Opens the last device, which in CI is lavapipe, twice, and fails on any message of the
+/// validation layer.
 fn on_vulkan(test: impl FnOnce([Arc<Gpu>; 2]) -> Outcome) -> Outcome {
     // The tests share one physical device, and so one budget.
     static TURN: Mutex<()> = Mutex::new(());

@@ -8,7 +8,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tilefeed::internal::{DriveSet, WholeFile, pinned_path, refuse_store, refuse_table};
+use tilefeed::internal::{
+    DriveSet, WholeFile, follow_links, pinned_path, refuse_store, refuse_table,
+};
 
 pub(crate) use self::npy::NpyWriter;
 
@@ -109,13 +111,7 @@ pub(crate) fn check_store_path(store: &Path, inputs: &[&PathBuf]) -> Result<()> 
 
 /// The one name of the file that `path` leads to, through any links, whether or not it exists.
 pub(crate) fn resolve(path: &Path) -> PathBuf {
-    const LINKS_MAX: usize = 40;
-    let follow = |link: &PathBuf| Some(folder_of(link).join(fs::read_link(link).ok()?));
-    let chain = std::iter::successors(Some(path.to_owned()), follow);
-    let end = chain
-        .take(LINKS_MAX)
-        .last()
-        .expect("it starts with the path");
+    let end = follow_links(path.to_owned()).unwrap_or_else(|_| path.to_owned());
     let in_folder = || Some(folder_of(&end).canonicalize().ok()?.join(end.file_name()?));
     in_folder().unwrap_or(end)
 }

@@ -49,24 +49,5 @@ pub(super) fn prefetch(words: &[AtomicU64]) {
 
 #[inline]
 pub(super) fn prefetch_line(word: &AtomicU64) {
-    cfg_select! {
-        target_arch = "x86_64" => {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: every x86-64 processor has SSE.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(word.as_ptr().cast()) }
-        }
-        target_arch = "aarch64" => {
-            // SAFETY: `prfm` is in the base instruction set, never faults, and changes nothing.
-            unsafe {
-                std::arch::asm!(
-                    "prfm pldl1keep, [{}]",
-                    in(reg) word.as_ptr(),
-                    options(nostack, readonly, preserves_flags)
-                );
-            }
-        }
-        _ => {
-            let _ = word;
-        }
-    }
+    tilefeed_cpu::prefetch(word.as_ptr().cast());
 }
