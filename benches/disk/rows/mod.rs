@@ -47,7 +47,7 @@ pub(crate) struct Args {
     #[arg(long, default_value_t = 1.0)]
     skew: f64,
     /// Warm up with this many times as many ids as a cache the size of the cap could hold
-    #[arg(long, default_value_t = 12)]
+    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u64).range(1..))]
     warm: u64,
     /// The length of one turn
     #[arg(long, default_value_t = 1000)]

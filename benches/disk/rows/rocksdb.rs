@@ -101,6 +101,9 @@ macro_rules! api {
 
 api! {
     fn options_create() -> Object;
+    fn block_based_options_create() -> Object;
+    fn block_based_options_set_no_block_cache(Object, u8);
+    fn options_set_block_based_table_factory(Object, Object);
     fn get_options_from_string(Object, *const c_char, Object, Failure);
     fn cache_create_lru(usize) -> Object;
     fn options_set_row_cache(Object, Object);
@@ -166,6 +169,13 @@ impl Database {
         // calls, and each of the three arrays has the one element that the count promises.
         unsafe {
             let (defaults, options) = ((api.options_create)(), (api.options_create)());
+            // Told only by the string to have no block cache, version 11 keeps its default one.
+            let table = (api.block_based_options_create)();
+            (api.block_based_options_set_no_block_cache)(
+                table,
+                (args.block_cache_percent == 0).into(),
+            );
+            (api.options_set_block_based_table_factory)(defaults, table);
             attempt(|it| (api.get_options_from_string)(defaults, text.as_ptr(), options, it))?;
             if row_cache_bytes > 0 {
                 (api.options_set_row_cache)(options, (api.cache_create_lru)(row_cache_bytes));
