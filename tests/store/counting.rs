@@ -76,6 +76,7 @@ fn admit(layout: Layout) -> bool {
 }
 
 /// Runs `work` with only `bytes` more to be had.
+#[allow(dead_code, reason = "not every test that shares this file refuses")]
 pub(crate) fn within<T>(bytes: isize, work: impl FnOnce() -> T) -> T {
     USAGE.set(UNUSED);
     HELD_MAX.set(bytes);
