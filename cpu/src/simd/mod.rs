@@ -81,6 +81,8 @@ fn rows_to_prefetch<'a>(rows: Rows<'_>, picks: &'a [u32]) -> &'a [u32] {
 /// [`Simd::enter`]: outside it each instruction would be a function call.
 trait Simd: Copy + Sync + core::panic::RefUnwindSafe {
     const LANES: usize;
+    /// How many vectors the kernels may keep in registers. At most 32.
+    const REGISTERS: usize = 16;
     type Vector: Copy;
     /// Takes the rows that are narrower than one vector. The chain ends at [`Narrow`].
     type Narrower: Backend;

@@ -1,6 +1,6 @@
 //! The pooling loop.
 //!
-//! A row is cut into tiles of up to [`MAX_VECTORS`] vectors. A tile's accumulators stay in
+//! A row is cut into tiles of up to [`max_vectors`] vectors. A tile's accumulators stay in
 //! registers while the whole bag streams past, so each stored value is loaded once and each result
 //! stored once. All tiles of a row have the same size, which is chosen once for the call: a short
 //! bag pays for no dispatch.
@@ -24,13 +24,17 @@ use crate::{
     bags::Pooling,
 };
 
-/// Enough independent additions to hide their latency, and half of AVX2's registers.
-const MAX_VECTORS: usize = 8;
+/// The greatest tile takes half of the registers, and leaves the rest for decoding. A row that is
+/// read in one piece comes from memory faster than one that is cut.
+const fn max_vectors<S: Codes>() -> usize {
+    S::REGISTERS / 2
+}
 
 /// How many picks ahead a row is prefetched. Narrow rows need many in flight to keep memory busy;
-/// as many wide ones would push each other out of the first-level cache.
-fn lookahead(rows: Rows<'_>) -> usize {
-    (4096 / rows.format().row_bytes()).clamp(8, 32)
+/// as many wide ones would push each other out of the first-level cache. Vectors of 16 lanes get
+/// through a row in half the time, and so look twice as far.
+fn lookahead<S: Codes>(rows: Rows<'_>) -> usize {
+    (4096 / rows.format().row_bytes()).clamp(8, 32) * S::LANES.div_ceil(8)
 }
 
 pub(super) fn pool<S: Codes, D: Decode>(simd: S, job: Pooling<'_>, out: &mut [f32]) {
@@ -39,7 +43,7 @@ pub(super) fn pool<S: Codes, D: Decode>(simd: S, job: Pooling<'_>, out: &mut [f3
     let row_bytes = rows.format().row_bytes();
     for &pick in bags.picks[bags.offsets[0] as usize..]
         .iter()
-        .take(lookahead(rows))
+        .take(lookahead::<S>(rows))
     {
         prefetch(
             rows.bytes()
@@ -64,16 +68,19 @@ fn choose_tile<S: Codes, D: Decode>(
     out: &mut [f32],
 ) {
     let vectors = job.rows().format().width().div_ceil(S::LANES);
-    match vectors.div_ceil(vectors.div_ceil(MAX_VECTORS)) {
-        1 => Tiles::<S, D, 1>::new(simd, job).pool(reduce, out),
-        2 => Tiles::<S, D, 2>::new(simd, job).pool(reduce, out),
-        3 => Tiles::<S, D, 3>::new(simd, job).pool(reduce, out),
-        4 => Tiles::<S, D, 4>::new(simd, job).pool(reduce, out),
-        5 => Tiles::<S, D, 5>::new(simd, job).pool(reduce, out),
-        6 => Tiles::<S, D, 6>::new(simd, job).pool(reduce, out),
-        7 => Tiles::<S, D, 7>::new(simd, job).pool(reduce, out),
-        _ => Tiles::<S, D, MAX_VECTORS>::new(simd, job).pool(reduce, out),
+    let size = vectors.div_ceil(vectors.div_ceil(max_vectors::<S>()));
+    macro_rules! among {
+        ($($N:literal)+) => {$(
+            // The constant test spares compiling the sizes that cannot occur.
+            if const { $N <= max_vectors::<S>() } {
+                if size == $N {
+                    return Tiles::<S, D, $N>::new(simd, job).pool(reduce, out);
+                }
+            }
+        )+};
     }
+    among!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+    unreachable!("no tile has {size} vectors");
 }
 
 /// A job whose rows are read `N` vectors at a time.
@@ -105,7 +112,7 @@ struct Tile {
 impl<'a, S: Codes, D: Decode, const N: usize> Tiles<'a, S, D, N> {
     const TILE_BYTES: usize = N * S::LANES * D::BITS / 8;
     /// A row is cut only into tiles of more than half the greatest size.
-    const WHOLE_ROW: bool = N <= MAX_VECTORS / 2;
+    const WHOLE_ROW: bool = N <= max_vectors::<S>() / 2;
 
     fn new(simd: S, job: Pooling<'a>) -> Self {
         let (rows, format) = (job.rows(), job.rows().format());
@@ -116,7 +123,11 @@ impl<'a, S: Codes, D: Decode, const N: usize> Tiles<'a, S, D, N> {
         Self {
             simd,
             job,
-            coming: job.bags().picks.get(lookahead(rows)..).unwrap_or_default(),
+            coming: job
+                .bags()
+                .picks
+                .get(lookahead::<S>(rows)..)
+                .unwrap_or_default(),
             last_vector: tile_width - S::LANES,
             last_tile: format.width() - tile_width,
             straddles: !steps.is_multiple_of(CACHE_LINE),

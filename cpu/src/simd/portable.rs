@@ -13,6 +13,8 @@ pub(crate) struct Portable<const L: usize>;
 
 impl<const L: usize> Simd for Portable<L> {
     const LANES: usize = L;
+    // Sixteen lanes stand in for AVX-512.
+    const REGISTERS: usize = if L == 16 { 32 } else { 16 };
     type Vector = [f32; L];
     type Narrower = Narrow;
 

@@ -107,7 +107,7 @@ fn every_width_up_to_three_of_the_widest_tiles() {
     let bags = Bags::new(&[8, 0, 3, 8, 5, 1], &[0, 1, 1, 4, 6]);
     let weights = Fill::Ordinary.floats(6, 0);
     for codec in CODECS {
-        for width in (1..=3 * 128 + 1).chain([8960]) {
+        for width in (1..=3 * 256 + 1).chain([8960]) {
             let table = Fill::Ordinary.values(codec, ROWS as usize * width, width as u64);
             compare(
                 rows(codec, width, &table.into_boxed_slice()),
@@ -121,12 +121,12 @@ fn every_width_up_to_three_of_the_widest_tiles() {
 /// The vector loop changes course where too few picks are left to prefetch one.
 #[test]
 fn a_bag_may_end_at_any_distance_from_the_last_pick() {
-    let picks: Vec<u32> = (0..40).map(|position| position * 7 % ROWS).collect();
+    let picks: Vec<u32> = (0..80).map(|position| position * 7 % ROWS).collect();
     let weights = Fill::Ordinary.floats(picks.len(), 0);
     for width in [16, 100, 260] {
         let table = Fill::Ordinary.values(Codec::F32, ROWS as usize * width, 1);
-        for cut in 0..=40 {
-            let offsets = [0, cut, 40];
+        for cut in 0..=80 {
+            let offsets = [0, cut, 80];
             compare(
                 rows(Codec::F32, width, &table),
                 Bags::new(&picks, &offsets),

@@ -168,6 +168,15 @@ impl Codes for Avx512 {
     }
 
     #[inline(always)]
+    fn splat_f16_pair(self, pair: u32) -> [__m512; 2] {
+        // SAFETY: `self` proves AVX-512F and AVX2.
+        unsafe {
+            let both = _mm512_cvtph_ps(_mm256_set1_epi32(pair.cast_signed()));
+            [_mm512_moveldup_ps(both), _mm512_movehdup_ps(both)]
+        }
+    }
+
+    #[inline(always)]
     fn mul_add(self, code: __m512, scale: __m512, bias: __m512) -> __m512 {
         // SAFETY: `self` proves AVX-512F.
         unsafe { _mm512_fmadd_ps(code, scale, bias) }

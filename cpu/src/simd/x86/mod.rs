@@ -124,6 +124,7 @@ impl Simd for Avx2 {
 
 impl Simd for Avx512 {
     const LANES: usize = 16;
+    const REGISTERS: usize = 32;
     type Vector = __m512;
     type Narrower = Avx2;
 
